@@ -1,0 +1,149 @@
+"""A catalogue declares, once, everything that the engine knows about an application."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from truetally.core.access import Access, token_names_tenant
+from truetally.core.errors import InvalidCatalogue, InvalidSelection
+from truetally.core.family import Family, View, check_name
+from truetally.core.fingerprint import fingerprint
+from truetally.core.footprint import split_path, tree_of
+from truetally.core.keys import digest, to_json
+from truetally.core.selection import Selection, arguments_of
+from truetally.core.tenant import Tenant
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Settings(Generic[S]):
+    """One document per tenant, whose `_id` is the tenant id. A tenant without one is unknown.
+
+    `parse` raises ValueError for a document that it cannot read. `hidden` gives the partitions
+    that do not count. `labels` names scopes for people, and the tenant itself under "".
+    """
+
+    collection: str
+    parse: Callable[[dict[str, Any]], S]
+    _: KW_ONLY
+    hidden: Callable[[S], Iterable[object]] = lambda settings: ()
+    deleted: Callable[[S], bool] = lambda settings: False
+    labels: Callable[[S], Mapping[str, str]] = lambda settings: {}
+
+
+class Metric(NamedTuple):
+    """One family's view at one kind of scope."""
+
+    family: Family
+    pattern: str
+    view: View
+
+    @property
+    def kind(self) -> str:
+        return self.pattern.partition(":")[0]
+
+    @property
+    def arity(self) -> int:
+        return self.pattern.count(":")
+
+
+class Target(NamedTuple):
+    """A selection that the catalogue can answer."""
+
+    selection: Selection
+    metric: Metric
+    arguments: tuple[str, ...]
+
+
+class Catalogue:
+    """`partition` is the path of a field by which documents can be hidden, a whole value at once.
+
+    `flags` are fleet-wide switches for views. `overview` chooses the blocks for a query that
+    names none. `page` is a JavaScript module that draws the dashboard. `operations` maps kinds of
+    fenced operation to the "module:name" of what recovers them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        collection: str,
+        tenant: Tenant,
+        families: Sequence[Family],
+        settings: Settings[Any] | None = None,
+        partition: str | None = None,
+        authorize: Callable[[Access[Any]], bool] = token_names_tenant,
+        flags: Sequence[str] = (),
+        overview: Callable[[Any], Iterable[Selection]] | None = None,
+        page: Path | None = None,
+        operations: Mapping[str, str] | None = None,
+    ) -> None:
+        for text in (name, *flags):
+            check_name(text)
+        if partition:
+            split_path(partition)
+        self.name = name
+        self.collection = collection
+        self.tenant = tenant
+        self.settings = settings
+        self.partition = partition
+        self.authorize = authorize
+        self.flags = tuple(flags)
+        self.page = page
+        self.operations = dict(operations or {})
+        self.families = _by_name(families)
+        self.stored = tuple(family for family in families if family.classify)
+        self.tree = tree_of(path for family in self.stored for path in family.footprint)
+        self.metrics = _metrics(families)
+        self._overview = overview
+        place = (collection, tenant.path, tenant.type.__name__, partition)
+        self.definitions = {
+            family.name: fingerprint(family.classify, family.tree, family.version, place)
+            for family in self.stored
+        }
+        self.version = digest(to_json([sorted(self.definitions.items()), sorted(self.metrics)]))
+
+    def overview(self, settings: Any) -> list[Selection]:
+        if self._overview:
+            return list(self._overview(settings))
+        return [Selection(*key) for key, metric in self.metrics.items() if not metric.arity]
+
+    def resolve(self, selection: Selection) -> Target:
+        name, scope = selection
+        metric = self.metrics.get((name, scope.partition(":")[0]))
+        if metric and len(arguments := arguments_of(scope, metric.arity)) == metric.arity:
+            return Target(selection, metric, arguments)
+        if name not in self.families:
+            raise InvalidSelection(
+                f"There is no metric {name!r:.80}. Choose from: {', '.join(self.families)}."
+            )
+        raise InvalidSelection(
+            f"{name} has no scope {scope!r:.80}. "
+            f"Choose from: {', '.join(self.families[name].views)}."
+        )
+
+
+def _by_name(families: Sequence[Family]) -> dict[str, Family]:
+    named = {family.name: family for family in families}
+    if not families or len(named) != len(families):
+        raise InvalidCatalogue("A catalogue needs at least one family, each with its own name.")
+    for family in families:
+        for used in family.uses:
+            if named.get(used.name) is not used:
+                raise InvalidCatalogue(f"{family.name} uses {used.name}. Add that to `families`.")
+    return named
+
+
+def _metrics(families: Sequence[Family]) -> dict[tuple[str, str], Metric]:
+    metrics = {}
+    for family in families:
+        for pattern, view in family.views.items():
+            if not isinstance(view, View):
+                view = View(view, meaning=view.__doc__ or "")
+            metric = Metric(family, pattern, view)
+            if (family.name, metric.kind) in metrics:
+                raise InvalidCatalogue(f"{family.name} has two {metric.kind} scopes. Rename one.")
+            metrics[family.name, metric.kind] = metric
+    return metrics

@@ -1,0 +1,108 @@
+"""A family is one definition of some statistics: a footprint, a classifier and its views."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from truetally.core.errors import InvalidCatalogue
+from truetally.core.footprint import Tree, tree_of
+from truetally.core.keys import Key, encode_row
+
+S = TypeVar("S")
+Values = Mapping[str, Any]
+RowReader = Callable[[str, str], Counter[Key]]
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
+
+
+class Count(NamedTuple):
+    """Adds `amount` to one bucket. A row is what a view loads at once."""
+
+    bucket: Key
+    amount: int = 1
+    row: Key = ()
+
+
+class Unclassified(Exception):
+    """Raised by a classifier for a document that fits no bucket."""
+
+    def __init__(self, field: str) -> None:
+        super().__init__(field)
+        self.field = field
+
+
+@dataclass(frozen=True, slots=True)
+class Context(Generic[S]):
+    """What a view sees: one tenant's rows, settings and flags, all from one snapshot."""
+
+    settings: S
+    flags: frozenset[str]
+    _family: "Family"
+    _read: RowReader
+
+    def row(self, *key: object) -> Counter[Key]:
+        """The visible buckets of one row, in a fixed order. Do not change the result."""
+        return self._read(self._family.name, encode_row(key))
+
+    def of(self, family: "Family") -> "Context[S]":
+        """The context of a family that this one `uses`."""
+        if family is not self._family and family not in self._family.uses:
+            raise InvalidCatalogue(f"Add {family.name} to the `uses` of {self._family.name}.")
+        return Context(self.settings, self.flags, family, self._read)
+
+
+@dataclass(frozen=True)
+class View:
+    """`render(context, *arguments)` is pure. It raises StatisticsUnavailable for an unknown scope.
+
+    `scopes` lists the arguments that exist, for checkpoints, exports and the dashboard.
+    """
+
+    render: Callable[..., Values]
+    _: KW_ONLY
+    scopes: Callable[[Context[Any]], Iterable[Sequence[object]]] | None = None
+    meaning: str = ""
+    permission: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """`views` is keyed by scope pattern, such as "shop" or "day:DAY".
+
+    A family with no `classify` stores nothing and reads the rows of those it `uses`. Change
+    `version` when the classifier's behaviour changes and its own code does not.
+    """
+
+    name: str
+    _: KW_ONLY
+    views: Mapping[str, View | Callable[..., Values]]
+    footprint: Sequence[str] = ()
+    classify: Callable[[dict[str, Any]], Iterable[Count]] | None = None
+    uses: Sequence["Family"] = ()
+    version: int | str = 1
+    tree: Tree = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in (self.name, *(pattern.partition(":")[0] for pattern in self.views)):
+            check_name(name)
+        if isinstance(self.footprint, str):
+            raise InvalidCatalogue(f"The footprint of {self.name} must be a list of field paths.")
+        if self.classify is None and not self.uses:
+            raise InvalidCatalogue(f"Give {self.name} a `classify` function or some `uses`.")
+        object.__setattr__(self, "tree", tree_of(self.footprint))
+
+    @cached_property
+    def closure(self) -> frozenset[str]:
+        """The stored families that its views can read."""
+        own = {self.name} if self.classify else set()
+        return frozenset(own.union(*(used.closure for used in self.uses)))
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InvalidCatalogue(
+            f"{name!r} cannot be a name. Start with a letter, then use letters, digits, - and _."
+        )
