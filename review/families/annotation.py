@@ -1,0 +1,203 @@
+"""Annotation progress, of a stage and of each member in it.
+
+Every bucket starts with the study's (includes, excludes), from which a view derives its class.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from truetally.core import Count, Family, View
+from truetally.core.keys import Key
+from truetally.review.families.scopes import (
+    ProjectContext,
+    each_member_and_stage,
+    each_stage,
+    existing,
+)
+from truetally.review.families.screening import PROJECT_SCREENING, class_totals, list_profiles
+from truetally.review.permissions import STAGE_ROWS, STAGE_TOTALS
+from truetally.review.project import Stage
+from truetally.review.study import (
+    RESERVATION_FIELDS,
+    SESSION_FIELDS,
+    VOTE_FIELDS,
+    Study,
+    reservations,
+    sessions,
+    tally,
+    votes,
+)
+
+
+def _count_sessions(study: Study) -> Iterator[Count]:
+    screening = tally(votes(study))
+    candidates, _ = sessions(study)
+    for stage, members in candidates.items():
+        completed = sum(members.values())
+        yield Count((*screening, completed, len(members) - completed), row=(stage,))
+
+
+def _count_slots(study: Study) -> Iterator[Count]:
+    """Slots are (members with a session, members with only a reservation).
+
+    The stage's row covers just the studies with the second kind; `stage-annotation` has the rest.
+    """
+    screening = tally(votes(study))
+    candidates, _ = sessions(study)
+    holders = reservations(study)
+    for stage in candidates | holders:
+        working = candidates.get(stage, {})
+        waiting = [member for member in holders.get(stage, ()) if member not in working]
+        slots = (*screening, len(working), len(waiting))
+        if waiting:
+            yield Count(slots, row=(stage,))
+        for member in waiting:
+            yield Count((*slots, "reserved"), row=(stage, member))
+        for member, completed in working.items():
+            yield Count((*slots, "completed" if completed else "in_progress"), row=(stage, member))
+
+
+def of_class(context: ProjectContext, study_class: str, *row: str) -> Counter[Key]:
+    """The buckets of one class in a row, without their (includes, excludes)."""
+    class_of = context.settings.class_of
+    buckets: Counter[Key] = Counter()
+    for bucket, studies in context.row(*row).items():
+        if class_of(bucket[0], bucket[1]) == study_class:
+            buckets[bucket[2:]] += studies
+    return buckets
+
+
+def annotated(context: ProjectContext, stage: Stage, study_class: str) -> int:
+    """The studies whose completed candidate sessions have reached the target."""
+    target = context.settings.target(stage)
+    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage.id)
+    return sum(studies for (completed, _), studies in profiles.items() if completed >= target)
+
+
+def _stage_annotation(context: ProjectContext, stage_id: str) -> dict[str, Any]:
+    stage = existing(context.settings.stages.get(stage_id))
+    target = context.settings.target(stage)
+    values: dict[str, Any] = {"target": target}
+    for study_class, total in class_totals(context).items():
+        profiles = of_class(context, study_class, stage_id)
+        started, completed = profiles.total(), annotated(context, stage, study_class)
+        profiles[0, 0] = total - started
+        values[study_class] = {
+            "total": total,
+            "not_started": total - started,
+            "in_progress": started - completed,
+            "completed": completed,
+            "over_annotated": sum(n for profile, n in profiles.items() if sum(profile) > target),
+            "profiles": list_profiles(profiles, "completed", "in_progress"),
+        }
+    return values
+
+
+def _full(context: ProjectContext, stage: Stage, study_class: str) -> int:
+    """The studies with no free slot."""
+    target = context.settings.target(stage)
+    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage.id)
+    full = sum(studies for profile, studies in profiles.items() if sum(profile) >= target)
+    if "tracking" in context.flags:
+        for (working, waiting), studies in of_class(context, study_class, stage.id).items():
+            if working < target <= working + waiting:
+                full += studies
+    return full
+
+
+def _member_class(
+    context: ProjectContext, member_id: str, stage: Stage, study_class: str, total: int
+) -> dict[str, int]:
+    target, tracking = context.settings.target(stage), "tracking" in context.flags
+    available = total - _full(context, stage, study_class)
+    states: Counter[str] = Counter()
+    touched = of_class(context, study_class, stage.id, member_id)
+    for (working, waiting, state), studies in touched.items():
+        states[state] += studies
+        has_room = working + (waiting if tracking else 0) < target
+        if state != "reserved" and has_room:
+            available -= studies
+        elif state == "reserved" and tracking and not has_room:
+            available += studies
+    return member_progress(total, states, available if stage.offers(study_class) else 0)
+
+
+def member_progress(total: int, states: Counter[str], available: int) -> dict[str, int]:
+    return {
+        "total": total,
+        "completed": states["completed"],
+        "in_progress": states["in_progress"],
+        "available": available,
+        "unavailable": total - states["completed"] - states["in_progress"] - available,
+    }
+
+
+def _member_annotation(context: ProjectContext, member_id: str, stage_id: str) -> dict[str, Any]:
+    member = existing(context.settings.members.get(member_id))
+    stage = existing(context.settings.stages.get(stage_id))
+    values: dict[str, Any] = {"investigator_id": member.investigator_id}
+    for study_class, total in class_totals(context).items():
+        values[study_class] = _member_class(context, member_id, stage, study_class, total)
+    return values
+
+
+def _reviewer_annotation(context: ProjectContext, member_id: str, stage_id: str) -> dict[str, Any]:
+    split = _member_annotation(context.of(MEMBERSHIP_STAGE_ANNOTATION), member_id, stage_id)
+    stage = existing(context.settings.stages.get(stage_id))
+    merged, excluded = Counter(split["unexcluded"]), split["excluded"]
+    if stage.excluded_grouping == "with_unexcluded":
+        merged.update(excluded)
+    elif stage.excluded_grouping == "unavailable":
+        merged.update(total=excluded["total"], unavailable=excluded["total"])
+    limit = stage.max_in_progress
+    return {
+        "investigator_id": split["investigator_id"],
+        **merged,
+        "excluded": excluded if stage.excluded_grouping == "separate" else None,
+        "at_capacity": limit is not None and merged["in_progress"] >= limit,
+    }
+
+
+STAGE_ANNOTATION: Family = Family(
+    "stage-annotation",
+    footprint=VOTE_FIELDS + SESSION_FIELDS,
+    classify=_count_sessions,
+    uses=[PROJECT_SCREENING],
+    views={
+        "stage:S": View(
+            _stage_annotation,
+            scopes=each_stage,
+            meaning="Studies of each class by their candidate sessions in a stage",
+            permission=STAGE_TOTALS,
+        )
+    },
+)
+
+MEMBERSHIP_STAGE_ANNOTATION: Family = Family(
+    "membership-stage-annotation",
+    footprint=VOTE_FIELDS + SESSION_FIELDS + RESERVATION_FIELDS,
+    classify=_count_slots,
+    uses=[PROJECT_SCREENING, STAGE_ANNOTATION],
+    views={
+        "membership-stage:M:S": View(
+            _member_annotation,
+            scopes=each_member_and_stage,
+            meaning="Studies of each class that a member has annotated, or can, in a stage",
+            permission=STAGE_ROWS,
+        )
+    },
+)
+
+REVIEWER_ANNOTATION = Family(
+    "reviewer-annotation",
+    uses=[PROJECT_SCREENING, STAGE_ANNOTATION, MEMBERSHIP_STAGE_ANNOTATION],
+    views={
+        "membership-stage:M:S": View(
+            _reviewer_annotation,
+            scopes=each_member_and_stage,
+            meaning="A member's annotation progress, with the classes merged as the stage says",
+            permission=STAGE_ROWS,
+        )
+    },
+)

@@ -1,0 +1,142 @@
+"""Screening progress, of the project and of each member."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from truetally.core import Count, Family, View
+from truetally.review.families.scopes import ProjectContext, each_member, existing, the_project
+from truetally.review.permissions import SCREENING_ROWS, SCREENING_TOTALS
+from truetally.review.study import VOTE_FIELDS, Study, tally, votes
+
+
+def _count_study(study: Study) -> Iterator[Count]:
+    yield Count(tally(votes(study)))
+
+
+def _count_voters(study: Study) -> Iterator[Count]:
+    decisions = votes(study)
+    includes, excludes = tally(decisions)
+    for member, decision in decisions.items():
+        yield Count((includes, excludes, decision), row=(member,))
+
+
+def project_screening(context: ProjectContext) -> dict[str, Any]:
+    thresholds, profiles = context.settings.thresholds, context.of(PROJECT_SCREENING).row()
+    outcomes: Counter[str] = Counter()
+    overscreened: Counter[str] = Counter()
+    conflicted = 0
+    for (includes, excludes), studies in profiles.items():
+        outcome = thresholds.outcome(includes, excludes)
+        outcomes[outcome] += studies
+        if thresholds.overscreened(includes, excludes):
+            overscreened[outcome] += studies
+        if outcome == "undecided" and includes and excludes:
+            conflicted += studies
+    return {
+        "total": profiles.total(),
+        "started": profiles.total() - profiles[0, 0],
+        "not_started": profiles[0, 0],
+        "sufficient": outcomes["included"] + outcomes["excluded"],
+        "insufficient": outcomes["undecided"],
+        "included": outcomes["included"],
+        "excluded": outcomes["excluded"],
+        "conflicted": conflicted,
+        "overscreened": overscreened.total(),
+        "overscreened_included": overscreened["included"],
+        "overscreened_excluded": overscreened["excluded"],
+        "overscreened_undecided": overscreened["undecided"],
+        "profiles": list_profiles(profiles, "includes", "excludes"),
+    }
+
+
+def list_profiles(studies: Counter[Any], *names: str) -> list[dict[str, Any]]:
+    return [
+        dict(zip(names, key, strict=True), studies=count)
+        for key, count in sorted(studies.items())
+        if count
+    ]
+
+
+def class_totals(context: ProjectContext) -> dict[str, int]:
+    totals = {"unexcluded": 0, "excluded": 0}
+    for (includes, excludes), studies in context.of(PROJECT_SCREENING).row().items():
+        totals[context.settings.class_of(includes, excludes)] += studies
+    return totals
+
+
+def _reviewer_screening(context: ProjectContext, member_id: str) -> dict[str, Any]:
+    member = existing(context.settings.members.get(member_id))
+    sufficient = context.settings.thresholds.sufficient
+    everything = context.of(PROJECT_SCREENING).row()
+    screened = context.of(MEMBERSHIP_SCREENING).row(member_id)
+    decided, decided_and_screened = (
+        sum(studies for bucket, studies in row.items() if sufficient(*bucket[:2]))
+        for row in (everything, screened)
+    )
+    unavailable = decided - decided_and_screened
+    return {
+        "investigator_id": member.investigator_id,
+        "total": everything.total(),
+        "screened": screened.total(),
+        "available": everything.total() - screened.total() - unavailable,
+        "unavailable": unavailable,
+    }
+
+
+def _membership_screening(context: ProjectContext, member_id: str) -> dict[str, Any]:
+    min_votes = context.settings.thresholds.min_votes
+    decisions: Counter[str] = Counter()
+    profiles: Counter[tuple[str, bool]] = Counter()
+    for (includes, excludes, decision), studies in context.row(member_id).items():
+        decisions[decision] += studies
+        profiles[decision, includes + excludes >= min_votes] += studies
+    return {
+        **_reviewer_screening(context, member_id),
+        "included": decisions["include"],
+        "excluded": decisions["exclude"],
+        "profiles": list_profiles(profiles, "decision", "enough_votes"),
+    }
+
+
+PROJECT_SCREENING: Family = Family(
+    "project-screening",
+    footprint=VOTE_FIELDS,
+    classify=_count_study,
+    views={
+        "project": View(
+            project_screening,
+            scopes=the_project,
+            meaning="Studies by screening outcome and by their numbers of votes",
+            permission=SCREENING_TOTALS,
+        )
+    },
+)
+
+MEMBERSHIP_SCREENING: Family = Family(
+    "membership-screening",
+    footprint=VOTE_FIELDS,
+    classify=_count_voters,
+    uses=[PROJECT_SCREENING],
+    views={
+        "membership:M": View(
+            _membership_screening,
+            scopes=each_member,
+            meaning="A member's screening progress, with the member's own decisions",
+            permission=SCREENING_ROWS,
+        )
+    },
+)
+
+REVIEWER_SCREENING = Family(
+    "reviewer-screening",
+    uses=[PROJECT_SCREENING, MEMBERSHIP_SCREENING],
+    views={
+        "membership:M": View(
+            _reviewer_screening,
+            scopes=each_member,
+            meaning="Studies that a member has screened, can still screen, or need not",
+            permission=SCREENING_ROWS,
+        )
+    },
+)

@@ -1,0 +1,165 @@
+"""A project's settings, and the screening rule that they set."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from truetally.core import scope_of
+from truetally.review.fields import Entries, Fields
+
+ROLES = ("reviewer", "admin", "owner")
+MODES = ("both", "screening", "annotation")
+GROUPINGS = ("with_unexcluded", "separate", "unavailable")
+SEARCH_STATES = ("visible", "importing", "deleted")
+AUDIENCES = ("members", "admins")
+DEFAULT_VISIBILITY = {
+    "screening": "members",
+    "annotation": "members",
+    "screening_leaderboard": "admins",
+    "annotation_leaderboard": "admins",
+}
+# Every version of a question is a scope, so their number needs a bound.
+MAX_QUESTION_VERSION = 10_000
+
+
+class Thresholds(NamedTuple):
+    min_votes: int
+    min_agreement: tuple[int, int]
+
+    @classmethod
+    def read(cls, fields: Fields) -> "Thresholds":
+        return cls(fields.whole("min_votes", 2), fields.fraction("min_agreement", (1, 3)))
+
+    def sufficient(self, includes: int, excludes: int) -> bool:
+        votes, lead = includes + excludes, abs(includes - excludes)
+        numerator, denominator = self.min_agreement
+        return votes >= self.min_votes and lead > 0 and lead * denominator >= numerator * votes
+
+    def overscreened(self, includes: int, excludes: int) -> bool:
+        tie_breaker = self.min_votes % 2 == 0 and includes > 0 and excludes > 0
+        return includes + excludes > self.min_votes + tie_breaker
+
+    def outcome(self, includes: int, excludes: int) -> str:
+        if not self.sufficient(includes, excludes):
+            return "undecided"
+        return "included" if includes > excludes else "excluded"
+
+
+class Member(NamedTuple):
+    id: str
+    investigator_id: str | None
+    is_admin: bool
+
+    @classmethod
+    def read(cls, fields: Fields) -> "Member":
+        is_admin = fields.get("role") in ("admin", "owner")
+        return cls(fields.get("id"), fields.text("investigator_id"), is_admin)
+
+
+class Question(NamedTuple):
+    id: str
+    version: int
+
+    @classmethod
+    def read(cls, fields: Fields) -> "Question":
+        return cls(fields.get("id"), fields.whole("version", 1, most=MAX_QUESTION_VERSION))
+
+
+class Stage(NamedTuple):
+    id: str
+    active: bool
+    mode: str
+    session_target: int | None
+    max_in_progress: int | None
+    hide_excluded: bool
+    excluded_grouping: str
+    self_reconciliation: bool
+    questions: tuple[str, ...]
+    visibility: Fields
+
+    @classmethod
+    def read(cls, fields: Fields) -> "Stage":
+        has_target = fields.get("session_target") is not None
+        # The one setting for which null (no limit) is not the default.
+        has_limit = fields.source.get("max_in_progress", True) is not None
+        return cls(
+            fields.get("id"),
+            fields.flag("active", True),
+            fields.choice("mode", MODES),
+            fields.whole("session_target", 1) if has_target else None,
+            fields.whole("max_in_progress", 100, least=0) if has_limit else None,
+            fields.flag("hide_excluded", False),
+            fields.choice("excluded_grouping", GROUPINGS),
+            fields.flag("self_reconciliation", False),
+            fields.texts("questions"),
+            fields.inside("visibility"),
+        )
+
+    def offers(self, study_class: str) -> bool:
+        """Whether studies of a class can be available for annotation."""
+        hidden = self.hide_excluded and study_class == "excluded"
+        return self.active and self.mode != "screening" and not hidden
+
+
+class Project:
+    """Raises ValueError for what every read needs, and InvalidSettings later for the rest."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        self._fields = fields = Fields(document)
+        self.deleted = fields.get("deleted_at") is not None
+        self.thresholds = Thresholds.read(fields.inside("screening"))
+        self.visibility = fields.inside("visibility")
+        self.members = Entries(fields, "members", Member.read)
+        self.stages = Entries(fields, "stages", Stage.read)
+        self.questions = Entries(fields, "questions", Question.read)
+        self._searches = fields.by_id("searches")
+        self.hidden_searches = frozenset(
+            key
+            for key, search in self._searches.items()
+            if search.get("state") not in ("visible", None)
+            and Fields(search, f"searches[{key!r:.40}]").choice("state", SEARCH_STATES)
+        )
+
+    @cached_property
+    def visible_searches(self) -> dict[str, Mapping[str, Any]]:
+        return {key: it for key, it in self._searches.items() if key not in self.hidden_searches}
+
+    def target(self, stage: Stage) -> int:
+        return stage.session_target or self.thresholds.min_votes
+
+    def class_of(self, includes: int, excludes: int) -> str:
+        excluded = excludes > includes and self.thresholds.sufficient(includes, excludes)
+        return "excluded" if excluded else "unexcluded"
+
+    def memberships(self, investigator_id: str) -> list[Member]:
+        keys = self._member_ids.get(investigator_id, ())
+        return [member for key in keys if (member := self.members.get(key))]
+
+    @cached_property
+    def _member_ids(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for key, member in self.members.raw.items():
+            if type(investigator := member.get("investigator_id")) is str and investigator:
+                index.setdefault(investigator, []).append(key)
+        return index
+
+    def shows_members(self, setting: str, stage: Stage | None = None) -> bool:
+        """Any value but "members", a misspelt one too, leaves it to the admins."""
+        audience = self.visibility.get(setting, DEFAULT_VISIBILITY[setting])
+        return bool((stage.visibility.get(setting, audience) if stage else audience) == "members")
+
+    def labels(self) -> dict[str, str]:
+        labels = {"": _label(self._fields.get("name"), self._fields.get("_id", ""))}
+        for kind, entries, field in (
+            ("stage", self.stages.raw, "name"),
+            ("membership", self.members.raw, "name"),
+            ("systematic-search", self.visible_searches, "name"),
+            ("project-question", self.questions.raw, "text"),
+        ):
+            for key, entry in entries.items():
+                labels[scope_of(kind, [key])] = _label(entry.get(field), key)
+        return labels
+
+
+def _label(name: object, key: object) -> str:
+    return name if isinstance(name, str) and name else str(key)

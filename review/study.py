@@ -1,0 +1,89 @@
+"""Reads the arrays of a study, and refuses what fits no bucket.
+
+This is classifier code: editing a function rebuilds the families that reach it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from truetally.core import Unclassified
+
+Study = Mapping[str, Any]
+# By stage, then by member: whether the session is completed.
+Sessions = dict[str, dict[str, bool]]
+
+VOTE_FIELDS = ("screenings.member_id", "screenings.decision")
+SESSION_FIELDS = (
+    "sessions.member_id",
+    "sessions.stage_id",
+    "sessions.completed",
+    "sessions.reconciliation",
+)
+RESERVATION_FIELDS = ("reservations.member_id", "reservations.stage_id")
+ANSWER_FIELDS = ("answers.stage_id", "answers.question_id", "answers.version", "answers.suppressed")
+DECISIONS = ("include", "exclude")
+
+
+def entries(study: Study, array: str) -> list[dict[str, Any]]:
+    found = study.get(array)
+    if found is None:
+        return []
+    if not isinstance(found, list) or not all(isinstance(entry, dict) for entry in found):
+        raise Unclassified(array)
+    return found
+
+
+def identifier(value: object, field: str) -> str:
+    if type(value) is not str:
+        raise Unclassified(field)
+    return value
+
+
+def flag(value: object, field: str) -> bool:
+    if value is not None and type(value) is not bool:
+        raise Unclassified(field)
+    return value is True
+
+
+def votes(study: Study) -> dict[str, Any]:
+    """Each member's last decision."""
+    decisions = {
+        identifier(vote.get("member_id"), "screenings.member_id"): vote.get("decision")
+        for vote in entries(study, "screenings")
+    }
+    for decision in decisions.values():
+        if type(decision) is not str or decision not in DECISIONS:
+            raise Unclassified("screenings.decision")
+    return decisions
+
+
+def tally(decisions: Mapping[str, str]) -> tuple[int, int]:
+    """(includes, excludes)"""
+    includes = list(decisions.values()).count("include")
+    return includes, len(decisions) - includes
+
+
+def sessions(study: Study) -> tuple[Sessions, Sessions]:
+    """The candidate sessions and the reconciliation sessions. Of repeats, the last counts."""
+    last = {
+        (
+            flag(session.get("reconciliation"), "sessions.reconciliation"),
+            identifier(session.get("stage_id"), "sessions.stage_id"),
+            identifier(session.get("member_id"), "sessions.member_id"),
+        ): session.get("completed")
+        for session in entries(study, "sessions")
+    }
+    kinds: tuple[Sessions, Sessions] = {}, {}
+    for (reconciliation, stage, member), completed in last.items():
+        kinds[reconciliation].setdefault(stage, {})[member] = flag(completed, "sessions.completed")
+    return kinds
+
+
+def reservations(study: Study) -> dict[str, list[str]]:
+    """By stage, the distinct members who hold one, sorted."""
+    holders: dict[str, set[str]] = {}
+    for reservation in entries(study, "reservations"):
+        stage = identifier(reservation.get("stage_id"), "reservations.stage_id")
+        member = identifier(reservation.get("member_id"), "reservations.member_id")
+        holders.setdefault(stage, set()).add(member)
+    return {stage: sorted(members) for stage, members in holders.items()}
