@@ -75,7 +75,7 @@ class Fields:
         """The entries of an array, unread but for their ids."""
         entries = self.get(name, [])
         if isinstance(entries, list):
-            index = {
+            index: dict[str, Mapping[str, Any]] = {
                 it["id"]: it for it in entries if type(it) is dict and type(it.get("id")) is str
             }
             if len(index) == len(entries):

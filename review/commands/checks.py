@@ -1,7 +1,7 @@
 """Refusals that several commands share."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 from truetally.core.command import Document
 from truetally.core.errors import DocumentNotFound, InvalidCommand
@@ -35,8 +35,3 @@ def listed(entry: T | None, noun: str, key: object) -> T:
     if entry is None:
         raise InvalidCommand(f"The project has no {noun} {key!r:.80}. Check the id, or add it.")
     return entry
-
-
-def without_creation_time(document: Mapping[str, Any]) -> Document:
-    """A caller who repeats a command may stamp it afresh."""
-    return {name: value for name, value in document.items() if name != "created_at"}

@@ -10,13 +10,7 @@ from typing import Any
 from truetally.core import Command, Current, Decision
 from truetally.core.command import Document
 from truetally.core.errors import DocumentExists, InvalidCommand
-from truetally.review.commands.checks import (
-    check_choice,
-    check_ids,
-    listed,
-    live_project,
-    without_creation_time,
-)
+from truetally.review.commands.checks import check_choice, check_ids, listed, live_project
 from truetally.review.commands.edits import put, without
 from truetally.review.fields import Fields
 from truetally.review.project import (
@@ -60,9 +54,8 @@ def create_project(project_id: str, name: str | None = None, **settings: Any) ->
             raise DocumentExists(f"Project {project_id!r:.80} exists. Choose another id.")
         return Decision(document, "project-created")
 
-    content = without_creation_time(document)
     return Command(
-        "create-project", project_id, content, decide, tenant=project_id, on_settings=True
+        "create-project", project_id, document, decide, tenant=project_id, on_settings=True
     )
 
 

@@ -10,7 +10,7 @@ from truetally.core.classifier import Classifier, image_of
 from truetally.core.command import Document
 from truetally.core.errors import DocumentExists, InvalidCommand
 from truetally.review.catalogue import CATALOGUE
-from truetally.review.commands.checks import check_choice, check_ids, listed, without_creation_time
+from truetally.review.commands.checks import check_choice, check_ids, listed
 from truetally.review.commands.edits import (
     Found,
     Match,
@@ -46,7 +46,7 @@ def create_study(project_id: str, study: Mapping[str, Any]) -> Command:
     return Command(
         "create-study",
         document["_id"],
-        without_creation_time(document),
+        document,
         decide,
         tenant=project_id,
         settings_fields={"deleted_at": 1, "searches": only(search_id)},
