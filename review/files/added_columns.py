@@ -16,7 +16,7 @@ from truetally.review.files.faults import fault, quoted
 from truetally.review.files.fields import keep_as_extra, plain
 from truetally.review.files.records import Vote
 from truetally.review.files.table import Table
-from truetally.review.files.votes import DECISIONS, NO_VOTE, parse_decision
+from truetally.review.files.votes import NO_VOTE, decision_in, parse_decision
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SCREENER_PREFIX = re.compile(r"screener\s*(:\s*|_(?=\D))", re.IGNORECASE)
@@ -34,8 +34,8 @@ _NOT_A_NAME = re.compile(
     "peer|retracted|retrieved|available|eligible|relevant|checked|done|random(i[sz]ed)?|rct|"
     "blind(ed|ing)|human|animal|reviewed|screened|published|preprint|priority|score|rank|rating|"
     "count|total|size|number|id|group|batch|round|stage|type|source|database|date|time|name|"
-    "notes?|comments?|reasons?|tags?|labels?|status|final|consensus|conflict|agreement|result|"
-    "decision|verdict|outcome|(in|ex)clu(ded?|sion)|unnamed|column"
+    "notes?|comments?|remarks?|reasons?|tags?|labels?|status|final|consensus|conflict|agreement|"
+    "result|decision|verdict|outcome|(in|ex)clu(ded?|sion)|unnamed|column"
 )
 _NEAR_VOTES = re.compile(
     r"y(es)?|no?|true|false|maybe|unsure|unclear|in|out|inc|excl?|[iexlo?✓✔✗]|\W*[01]([.,]0*)?\W*"
@@ -47,8 +47,9 @@ class AddedColumn:
         self.position = position
         self.heading = heading
         self.screener = _STAGE_SUFFIX.sub("", _without(_SCREENER_PREFIX, heading))
-        self._votes = {
-            text: Vote(None, self.screener, decision) for text, decision in DECISIONS.items()
+        self._usual_votes = {
+            "1": Vote(None, self.screener, "include"),
+            "0": Vote(None, self.screener, "exclude"),
         }
         words = [word.lower() for word in _WORD.findall(self.screener)]
         named_screener = bool(_SCREENER_PREFIX.match(heading))
@@ -58,7 +59,7 @@ class AddedColumn:
             or _BIBLIOGRAPHIC.fullmatch(plain(heading))
             or plain(heading) in headings.KNOWN
         )
-        self.holds_votes = named_screener or (
+        self._holds_votes = named_screener or (
             self._could_be_a_name
             and not self._is_note
             and (votes_only or any(map(_ROLE_WORDS.fullmatch, words)))
@@ -68,21 +69,21 @@ class AddedColumn:
 
     def read(self, line: int, cell: str, fields: dict[str, Any]) -> Vote | None:
         """The vote in a cell that is not blank. Any other value goes into `fields`."""
-        if self.holds_votes and cell in self._votes:
-            return self._votes[cell]
+        if self._holds_votes and cell in self._usual_votes:
+            return self._usual_votes[cell]
         text = cell.lower()
         if not plain(self.heading):
             problem = f"{quoted(cell)} is in a column with no heading. Head it, or remove it."
             raise fault(line, problem, self.position + 1)
         if text in NO_VOTE:
             return None
-        if self.holds_votes:
+        if self._holds_votes:
             return Vote(None, self.screener, parse_decision(cell, line, self.heading))
-        if not self._is_note and len(text) <= 12 and _resembles_a_vote(text):
-            if self._could_be_a_name and self._first_text is None and text in DECISIONS:
-                self.holds_votes = True
-                return self._votes[text]
-            if self._could_be_a_name or (self._first_text is None and text in DECISIONS):
+        if not self._is_note and len(text) <= 24 and _resembles_a_vote(text):
+            if self._could_be_a_name and not self._first_text and (decision := decision_in(text)):
+                self._holds_votes = True
+                return Vote(None, self.screener, decision)
+            if self._could_be_a_name or not self._first_text:
                 raise self._ambiguous(*(self._first_text or (line, cell)))
         if self._votes_only:
             raise self._ambiguous(line, cell)
@@ -135,6 +136,7 @@ def _without(prefix: re.Pattern[str], heading: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _resembles_a_vote(text: str) -> bool:
-    if text in DECISIONS or _NEAR_VOTES.fullmatch(text):
+    if decision_in(text) or _NEAR_VOTES.fullmatch(text):
         return True
-    return "l" in text and bool(get_close_matches(text, ("included", "excluded"), cutoff=0.75))
+    could_be_misspelt = "u" in text or "cl" in text  # spares most text the slow comparison
+    return could_be_misspelt and bool(get_close_matches(text, ("included", "excluded"), 1, 0.75))

@@ -34,7 +34,7 @@ def settle_year(fields: dict[str, Any]) -> None:
     text = fields.pop("year", "0")
     if found := _YEAR.search(text):
         fields["year"] = int(found[0])
-    elif text != "0":  # SyRF's way to say unknown
+    elif text.strip("0.,"):  # 0 is SyRF's way to say unknown
         keep_as_extra(fields, "year", text)
 
 

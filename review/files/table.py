@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from truetally.review.files.source import Source
 
 _SEPARATORS = ",\t;|"
 _LINES_ABOVE_HEADER = 50
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum)[\d\W]*", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -72,6 +74,10 @@ class Table:
                     f"header has {width}. Put quotes around text that holds the separator, give "
                     "every column a cell, and remove rows that are not studies.",
                 )
+            label = next(filter(None, cells))
+            if _TOTALS.fullmatch(label) and _TOTALS.fullmatch(" ".join(cells).strip()):
+                problem = f"the row {quoted(label)} holds totals, not a study. Remove it."
+                raise fault(self._row_line, problem)
             yield self._row_line, cells + [""] * (width - len(cells))
 
     def _parse(self, lines: Iterator[str], separator: str) -> Iterator[list[str]]:

@@ -1,25 +1,42 @@
 """Votes as SyRF's screening exports write them: decisions beside the screeners' names."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from truetally.review.files import headings
 from truetally.review.files.faults import MAX_VOTES, fault, quoted
 from truetally.review.files.records import Decision, Vote
 from truetally.review.files.table import Table
 
-DECISIONS: dict[str, Decision] = {
-    **dict.fromkeys(("1", "1.0", "1.00", "include", "included"), "include"),
-    **dict.fromkeys(("0", "0.0", "0.00", "exclude", "excluded"), "exclude"),
+_WORDS: dict[str, Decision] = {
+    "include": "include",
+    "included": "include",
+    "exclude": "exclude",
+    "excluded": "exclude",
 }
+_NUMBER = re.compile(r"([01])([.,]0+)?(e\+?0+)?")  # a spreadsheet may write 1.00 or 1E+00
 NO_VOTE = frozenset(("", "na", "n/a", "#n/a", "nan", "null"))  # as R, pandas and Excel write it
 
 
+def decision_in(text: str) -> Decision | None:
+    return _decision_in(text) if len(text) <= 24 else None
+
+
+@lru_cache(maxsize=1024)
+def _decision_in(text: str) -> Decision | None:
+    text = unicodedata.normalize("NFKC", text).lower().removesuffix(".")
+    if number := _NUMBER.fullmatch(text):
+        return "include" if number[1] == "1" else "exclude"
+    return _WORDS.get(text)
+
+
 def parse_decision(text: str, line: int, column: str) -> Decision:
-    try:
-        return DECISIONS[text.lower()]
-    except KeyError:
-        problem = f"{quoted(text)} is not a vote. Write 1 or Included, 0 or Excluded, or nothing."
-        raise fault(line, problem, column) from None
+    if decision := decision_in(text):
+        return decision
+    problem = f"{quoted(text)} is not a vote. Write 1 or Included, 0 or Excluded, or nothing."
+    raise fault(line, problem, column)
 
 
 def one_each(votes: Iterable[tuple[int, Vote]]) -> tuple[Vote, ...]:
