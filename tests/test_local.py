@@ -1,8 +1,10 @@
 import os
-import socket
+import socketserver
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Thread
 from urllib.parse import urlsplit
 
 import psutil
@@ -26,6 +28,19 @@ def python(code):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
+@contextmanager
+def another_program_on(address):
+    class Server(socketserver.TCPServer):
+        allow_reuse_address = True
+
+    with Server(address, socketserver.BaseRequestHandler) as server:
+        Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
 def test_the_server_outlives_its_starters_and_keeps_its_data_when_its_port_is_taken(home):
     assert local.running_uri() is None
     with ThreadPoolExecutor() as threads:
@@ -45,7 +60,7 @@ def test_the_server_outlives_its_starters_and_keeps_its_data_when_its_port_is_ta
     assert local.running_uri() is None
     assert local.stop() is False
 
-    with socket.create_server(listening[0]):
+    with another_program_on(listening[0]):
         moved = local.start()
     assert moved != uri
     with MongoClient(moved) as client:

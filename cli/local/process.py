@@ -44,6 +44,14 @@ def wait_until(condition: Callable[[], bool]) -> bool:
     return True
 
 
+def _has_ended(process: psutil.Process) -> bool:
+    # The port and the data stay locked until the last thread is gone.
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 class ServerProcess:
     """A server that keeps its data, log and process id in `folder`.
 
@@ -98,18 +106,15 @@ class ServerProcess:
     def stop(self) -> None:
         """Shut down cleanly, or by force when that takes too long."""
         self.resume()
-        self._signal(psutil.Process.terminate)
-        wait_until(lambda: not self.running)
+        self._end(psutil.Process.terminate)
         self.kill()
 
     def kill(self) -> None:
-        process = self._find()
-        self._signal(psutil.Process.kill)
+        self._end(psutil.Process.kill)
         if self._child is not None:
+            self._child.kill()
             self._child.wait()
-        elif process is not None:
-            wait_until(lambda: not self.running)
-        self._child = None
+            self._child = None
         self._pid_path.unlink(missing_ok=True)
 
     def pause(self) -> None:
@@ -140,6 +145,11 @@ class ServerProcess:
             if str(self._pid_path) in process.cmdline():
                 return process
         return None
+
+    def _end(self, send: Callable[[psutil.Process], None]) -> None:
+        if process := self._find():
+            self._signal(send)
+            wait_until(lambda: _has_ended(process))
 
     def _signal(self, send: Callable[[psutil.Process], None]) -> None:
         if process := self._find():

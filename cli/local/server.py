@@ -15,6 +15,8 @@ from truetally.cli.local.install import install_mongodb
 from truetally.core.errors import LocalServerError
 
 _NAME = "truetally"
+# By default a server waits 15 seconds for other members before it shuts down.
+_ARGUMENTS = ("--replSet", _NAME, "--setParameter", "shutdownTimeoutMillisForSignaledShutdown=100")
 
 
 def start() -> str:
@@ -25,7 +27,7 @@ def start() -> str:
 
     with _exclusively():
         port = _saved_port() or free_port()
-        server = ServerProcess(_folder(), port, ["--replSet", _NAME])
+        server = ServerProcess(_folder(), port, _ARGUMENTS)
         if not server.running:
             server.program = install_mongodb() / "mongod"
             server.port = port if port_is_free(port) else free_port()
