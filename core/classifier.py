@@ -80,8 +80,8 @@ class Classifier:
     def _classify(self, footprint: bytes) -> list[Outcome]:
         if self._memo_bytes > _MEMO_BYTES:
             self._memo_bytes = 0
-            for memo in (self._whole, self._spelled, *self._parts):
-                memo.clear()
+            self._whole, self._spelled = {}, {}
+            self._parts = [{} for _ in self._families]
         fields = bson.decode(footprint, CODEC)
         outcomes = []
         for family, cut, known in zip(self._families, self._cuts, self._parts, strict=True):

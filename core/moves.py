@@ -20,6 +20,7 @@ class Change(NamedTuple):
     time: ClusterTime
     before: Image | None
     after: Image | None
+    document_id: object = None
 
 
 class RowId(NamedTuple):
@@ -56,7 +57,7 @@ class Moves:
         outcomes, names = self._classifier.outcomes, self._classifier.names
         weights, moved_at = self._weights, self.moved_at
         no_floors, everything = [-1] * len(names), range(len(names))
-        for time, before, after in changes:
+        for time, before, after, _ in changes:
             moved: Iterable[int] = everything
             old = outcomes(before.footprint) if before else []
             new = outcomes(after.footprint) if after else []

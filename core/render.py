@@ -69,7 +69,7 @@ class Renderer:
             buckets = self._lookup(key)
             if buckets is None:
                 self.missing.add(key)
-            self._decoded[key] = decoded = Counter()
+            decoded = self._decoded[key] = Counter[Key]()
             for bucket, amount in sorted((buckets or {}).items()):
                 decoded[decode_key(bucket)] += amount
         return self._decoded[key]

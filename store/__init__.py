@@ -1,1 +1,1 @@
-"""Truetally."""
+"""The stored format and every MongoDB detail."""

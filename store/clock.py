@@ -1,0 +1,29 @@
+"""What "now" means: a real cluster time at or after every write acknowledged so far."""
+
+from truetally.core.times import ClusterTime, from_timestamp
+from truetally.store.driver import done
+from truetally.store.store import Store
+
+_CONFIRM_MS = 5_000
+
+
+def is_sharded(store: Store) -> bool:
+    servers = store.client.topology_description.server_descriptions().values()
+    return any(server.server_type_name in ("Mongos", "LoadBalancer") for server in servers)
+
+
+def is_sole_member(store: Store) -> bool:
+    """With one member, no other primary can have acknowledged a write."""
+    servers = store.client.topology_description.server_descriptions().values()
+    return all(len(server.all_hosts) == 1 for server in servers)
+
+
+async def now(store: Store) -> ClusterTime:
+    """Taken outside any transaction: inside one, a snapshot can be ahead of the stream."""
+    find = {"find": store.control.name, "filter": {"_id": "format"}, "singleBatch": True}
+    if is_sole_member(store):
+        reply = await done(store.database.command({**find, "readConcern": {"level": "snapshot"}}))
+        return from_timestamp(reply["cursor"]["atClusterTime"])
+    # A deposed primary serves majority reads until it notices. It cannot serve this one.
+    confirmed = {**find, "readConcern": {"level": "linearizable"}, "maxTimeMS": _CONFIRM_MS}
+    return from_timestamp((await done(store.database.command(confirmed)))["operationTime"])

@@ -1,0 +1,134 @@
+"""Everything about one tenant other than its counts, read in one snapshot."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import bson
+
+from truetally.core.catalogue import Target
+from truetally.core.errors import (
+    InvalidSettings,
+    StatisticsInclusionRecalculationInProgress,
+    StatisticsUnavailable,
+)
+from truetally.core.footprint import CODEC
+from truetally.core.keys import digest, encode_partition
+from truetally.core.lifecycle import FallbackReason, Lifecycle, worst
+from truetally.core.times import ClusterTime, from_timestamp
+from truetally.store.schema import check_format
+from truetally.store.store import Document, Store, read_at
+from truetally.store.switches import Switches
+from truetally.store.tenants import OVER_CAPACITY, Build, TenantState
+
+
+class Position(NamedTuple):
+    """Every event through `time` is folded. It is None while the stream is being restarted."""
+
+    time: ClusterTime | None
+    token: Document | None
+    controls_changed: ClusterTime
+
+    @classmethod
+    def parse(cls, document: Document | None) -> "Position":
+        get = (document or {}).get
+        time = from_timestamp(get("time")) or None
+        return cls(time, get("token"), from_timestamp(get("controls_changed")))
+
+
+class Controls:
+    def __init__(self, store: Store, tenant: str, documents: dict[str, Document]) -> None:
+        check_format(store, documents.get("format"))
+        self._catalogue = catalogue = store.catalogue
+        self.tenant = tenant
+        self.switches = Switches.parse(documents.get("switches"))
+        self.flags = self.switches.flags(catalogue)
+        self.build = Build.parse(documents.get("build"))
+        self.position = Position.parse(documents.get("position"))
+        self.state = TenantState.parse(store, self.build, documents.get("tenant"))
+        self.revisions = documents.get("revisions", {})
+        self.settings_document = documents.get("settings")
+        encoded = bson.encode(self.settings_document or {}, codec_options=CODEC)
+        self.settings_bytes = len(encoded)
+        self.configuration_digest = digest(encoded + " ".join(sorted(self.flags)).encode())
+
+    @cached_property
+    def settings(self) -> Any:
+        """Raises StatisticsUnavailable for an unknown or a deleted tenant."""
+        declared = self._catalogue.settings
+        if declared is None:
+            return None
+        if self.settings_document is None:
+            raise StatisticsUnavailable()
+        try:
+            settings = declared.parse(self.settings_document)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InvalidSettings(
+                f"The document {self.tenant!r} in {declared.collection} cannot be read "
+                f"({error}). Correct it."
+            ) from error
+        if declared.deleted(settings):
+            raise StatisticsUnavailable()
+        return settings
+
+    @property
+    def is_current(self) -> bool:
+        """False for a tenant that scheduled work skips: unknown or deleted."""
+        try:
+            _ = self.settings
+        except (StatisticsUnavailable, InvalidSettings) as error:
+            return isinstance(error, InvalidSettings)
+        return True
+
+    @cached_property
+    def hidden(self) -> frozenset[str]:
+        declared = self._catalogue.settings
+        by_settings = declared.hidden(self.settings) if declared else ()
+        return frozenset(map(encode_partition, (*by_settings, *self.state.hidden)))
+
+    @cached_property
+    def overview(self) -> list[Target]:
+        selections = dict.fromkeys(self._catalogue.overview(self.settings))
+        return [self._catalogue.resolve(selection) for selection in selections]
+
+    def lifecycle(self, stored: Iterable[str]) -> Lifecycle:
+        return worst(Lifecycle.FRESH, *(self.state.families[name].lifecycle for name in stored))
+
+    def refuse_rewrites(self, families: Collection[str]) -> None:
+        if self._is_fenced(families, "unavailable"):
+            raise StatisticsInclusionRecalculationInProgress(
+                "The source of these statistics is being rewritten. Try again shortly; "
+                "`truetally operations list` shows the operation."
+            )
+
+    def refusal(self, families: Collection[str], consumer: str | None) -> FallbackReason | None:
+        """Why these families, given with all that they use, may not be served from rows."""
+        if not self.switches.allows(self.state.allowed):
+            return FallbackReason.NOT_ENABLED
+        if reason := self.switches.refusal(families, consumer):
+            return reason
+        if self._is_fenced(families, "live"):
+            return FallbackReason.FENCED
+        stored = [name for name in families if name in self.state.families]
+        if any(self.state.families[name].cause == OVER_CAPACITY for name in stored):
+            return FallbackReason.CAPACITY
+        lifecycle = self.lifecycle(stored)
+        return None if lifecycle is Lifecycle.FRESH else FallbackReason(lifecycle.value)
+
+    def _is_fenced(self, families: Collection[str], effect: str) -> bool:
+        return any(
+            fence.effect == effect and not set(fence.families).isdisjoint(families)
+            for fence in self.state.fences
+        )
+
+
+async def read_controls(store: Store, tenant: str, at: ClusterTime) -> Controls:
+    parts = [("tenant", store.tenants, tenant), ("revisions", store.revisions, tenant)]
+    if store.settings is not None:
+        parts.append(("settings", store.settings, store.catalogue.tenant.value(tenant)))
+    pipeline: list[Document] = [{"$project": {"document": "$$ROOT"}}]
+    for role, collection, key in parts:
+        tagged = [{"$match": {"_id": key}}, {"$project": {"_id": role, "document": "$$ROOT"}}]
+        pipeline.append({"$unionWith": {"coll": collection.name, "pipeline": tagged}})
+    found = await read_at(store.control, pipeline, at)
+    return Controls(store, tenant, {it["_id"]: it["document"] for it in found})

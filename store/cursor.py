@@ -1,0 +1,214 @@
+"""One change cursor, which hands out events in whole cluster times only."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from pymongo.errors import PyMongoError
+
+from truetally.core.moves import Change
+from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
+from truetally.store.driver import done
+from truetally.store.failures import is_stream_lost
+from truetally.store.pipelines import image_expression, parse_image
+from truetally.store.store import Document, Store
+
+_WRITES = ["insert", "update", "replace", "delete"]
+_HARMLESS = ["createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild"]
+_BATCH_SIZE = 2_000
+
+
+class Signal(NamedTuple):
+    """An event other than a change of the source.
+
+    `tenant`: its settings or control document changed. `fleet`: a switch or the build changed.
+    `fold`: its rows were folded through `value`. `entry`: the ledger gained the id `value`.
+    """
+
+    time: ClusterTime
+    kind: Literal["tenant", "fleet", "fold", "entry"]
+    tenant: str = ""
+    value: Any = None
+
+
+Event = Change | Signal
+
+
+class StreamBroken(Exception):
+    """Changes may have been missed, so nothing counted before now can be trusted."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+def token_time(token: Mapping[str, Any]) -> ClusterTime:
+    """Bytes 1 to 8 of a resume token are its cluster time. Nothing else relies on the layout."""
+    return int(token["_data"][2:18], 16)
+
+
+def weight(event: Event) -> int:
+    """Roughly the bytes of memory that it holds."""
+    if isinstance(event, Signal):
+        return 200
+    return 300 + sum(len(image.footprint) + 150 for image in event[1:3] if image)
+
+
+def pipeline(store: Store, folding: bool) -> list[Document]:
+    watched = [store.source.name, store.tenants.name]
+    if store.settings is not None:
+        watched.append(store.settings.name)
+    guarded = [*watched, store.control.name, store.rows.name, store.revisions.name]
+    if folding:
+        own = {"ns.coll": store.ledger.name, "operationType": "insert"}
+    else:
+        own = {"ns.coll": store.revisions.name, "operationType": "update"}
+    wanted = [
+        {"ns.coll": {"$in": watched}, "operationType": {"$in": _WRITES}},
+        {"ns.coll": store.control.name, "documentKey._id": {"$in": ["switches", "build"]}},
+        own,
+        {"ns.coll": {"$in": guarded}, "operationType": {"$nin": _WRITES + _HARMLESS}},
+        # A rename over a collection, $out and convertToCapped name it only here.
+        {"to.db": store.database.name, "to.coll": {"$in": guarded}, "operationType": "rename"},
+        {"operationType": {"$in": ["dropDatabase", "invalidate"]}},
+    ]
+    fields: Document = {
+        "op": "$operationType",
+        "coll": "$ns.coll",
+        "id": "$documentKey._id",
+        "before": _image_if_present(store, "$fullDocumentBeforeChange"),
+        "after": _image_if_present(store, "$fullDocument"),
+    }
+    if not folding:
+        fields["folded"] = "$updateDescription.updatedFields.projection"
+    return [{"$match": {"$or": wanted}}, {"$project": fields}, {"$changeStreamSplitLargeEvent": {}}]
+
+
+def _image_if_present(store: Store, field: str) -> Document:
+    image = image_expression(store.catalogue, field + ".", store.catalogue.tree)
+    return {"$cond": [field, image, "$$REMOVE"]}
+
+
+class Cursor:
+    """Every event in (the opening time, `through`] has been handed out, and no other."""
+
+    def __init__(self, store: Store, after: ClusterTime, *, folding: bool = False) -> None:
+        self._store = store
+        self._folding = folding
+        self._source = store.source.name
+        self._session: Any = None
+        self._stream: Any = None
+        self._held: list[Event] = []
+        self._fragments: Document = {}
+        self._latest: Document | None = None
+        self.through = after
+        # Resuming from it skips nothing above `through`.
+        self.token: Document | None = None
+        self.is_drained = False
+
+    async def open(self, token: Document | None = None, await_ms: int = 0) -> None:
+        """`after` must be a real past time: the server takes a future one without complaint."""
+        start: Document = {"start_at_operation_time": to_timestamp(self.through)}
+        self._session = self._store.client.start_session(causal_consistency=False)
+        self.token = token
+        try:
+            self._stream = await done(
+                self._store.database.watch(
+                    pipeline(self._store, self._folding),
+                    full_document="whenAvailable",
+                    full_document_before_change="whenAvailable",
+                    show_expanded_events=True,
+                    max_await_time_ms=await_ms,
+                    batch_size=_BATCH_SIZE,
+                    session=self._session,
+                    **({"resume_after": token} if token else start),
+                )
+            )
+        except PyMongoError as error:
+            await self.close()
+            raise _sorted(error) from error
+
+    async def close(self) -> None:
+        with suppress(PyMongoError):
+            if self._stream is not None:
+                await done(self._stream.close())
+            if self._session is not None:
+                await done(self._session.end_session())
+        self._stream = self._session = None
+
+    @property
+    def server_time(self) -> ClusterTime:
+        """How far the server had committed when it last replied."""
+        return from_timestamp(self._session.operation_time)
+
+    async def poll(self, until: ClusterTime = NEVER, limit: int = _BATCH_SIZE) -> list[Event]:
+        """Reads up to `limit` events, until `until` is proved, or until a batch is empty.
+
+        After any exception the cursor is spent: open another at the last `through` you used.
+        """
+        stream, blocking = self._stream, self._store.driver.blocking
+        held, complete = self._held, 0
+        self.is_drained = False
+        try:
+            for _ in range(limit):
+                raw = stream.try_next() if blocking else await stream.try_next()
+                if raw is None:
+                    self._note_drained()
+                    complete = len(held)
+                    break
+                time = token_time(raw["_id"])
+                # A transaction's events share one time, so an event proves only earlier ones.
+                if time - 1 > self.through:
+                    self.through, self.token, complete = time - 1, self._latest, len(held)
+                self._latest = raw["_id"]
+                if time > self.through and (event := self._parse(time, raw)):
+                    held.append(event)
+                if self.through >= until:
+                    break
+        except PyMongoError as error:
+            raise _sorted(error) from error
+        self._held = held[complete:]
+        return held[:complete]
+
+    def _note_drained(self) -> None:
+        if not self._stream.alive:
+            # Dropping the database can close a filtered cursor with no event at all.
+            raise StreamBroken("source-changed")
+        self.is_drained = True
+        self._latest = self._stream.resume_token
+        if self._latest and (time := token_time(self._latest)) >= self.through:
+            self.through, self.token = time, self._latest
+
+    def _parse(self, time: ClusterTime, raw: Document) -> Event | None:
+        if split := raw.get("splitEvent"):
+            self._fragments.update(raw)
+            if split["fragment"] < split["of"]:
+                return None
+            raw, self._fragments = self._fragments, {}
+        operation = raw["op"]
+        if operation not in _WRITES:
+            raise StreamBroken("source-changed")
+        if raw["coll"] != self._source:
+            return self._signal(time, raw)
+        before, after = raw.get("before"), raw.get("after")
+        if (before is None and operation != "insert") or (after is None and operation != "delete"):
+            raise StreamBroken("image-missing")
+        catalogue = self._store.catalogue
+        old, new = parse_image(catalogue, before), parse_image(catalogue, after)
+        return None if old == new else Change(time, old, new, raw["id"])
+
+    def _signal(self, time: ClusterTime, raw: Document) -> Signal | None:
+        store, collection, key = self._store, raw["coll"], raw["id"]
+        if collection == store.ledger.name:
+            return Signal(time, "entry", value=key)
+        if collection == store.control.name:
+            return Signal(time, "fleet")
+        if collection == store.revisions.name:
+            folded = from_timestamp(raw.get("folded"))
+            return Signal(time, "fold", key, folded) if folded else None
+        tenant = key if collection == store.tenants.name else store.catalogue.tenant.of(key)
+        return Signal(time, "tenant", tenant) if isinstance(tenant, str) else None
+
+
+def _sorted(error: PyMongoError) -> Exception:
+    return StreamBroken("history-lost") if is_stream_lost(error) else error

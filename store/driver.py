@@ -1,0 +1,68 @@
+"""The only place where sync and async differ.
+
+All database logic is written once, as coroutines. On a blocking client they never suspend, so
+`wait` runs one to its end without an event loop.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def wait(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise TypeError("This needs a blocking MongoClient. Use the Async class with an async client.")
+
+
+async def done(result: Any) -> Any:
+    """The value of a PyMongo call, made on either kind of client."""
+    return await result if isinstance(result, Coroutine) else result
+
+
+async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[dict[str, Any]]]:
+    try:
+        while batch := await done(cursor.to_list(size)):
+            yield batch
+    finally:
+        await done(cursor.close())
+
+
+class _ThreadGate:
+    def __init__(self, places: int) -> None:
+        self._places = threading.Lock() if places == 1 else threading.Semaphore(places)
+
+    async def __aenter__(self) -> None:
+        self._places.acquire()
+
+    async def __aexit__(self, *error: object) -> None:
+        self._places.release()
+
+
+class Driver:
+    def __init__(self, blocking: bool) -> None:
+        self.blocking = blocking
+
+    def gate(self, places: int = 1) -> AbstractAsyncContextManager[None]:
+        return _ThreadGate(places) if self.blocking else asyncio.Semaphore(places)
+
+    async def sleep(self, seconds: float) -> None:
+        if self.blocking:
+            time.sleep(seconds)
+        else:
+            await asyncio.sleep(seconds)
+
+    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs long pure work without holding up an event loop."""
+        if self.blocking:
+            return function(*arguments)
+        return await asyncio.to_thread(function, *arguments)

@@ -1,0 +1,103 @@
+"""MongoDB's errors, sorted by what to do about them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from pymongo.errors import ConnectionFailure, PyMongoError, ServerSelectionTimeoutError
+
+from truetally.core.errors import (
+    MissingPrivilege,
+    ServerUnreachable,
+    TruetallyError,
+    UnsupportedServer,
+)
+
+
+class Code(IntEnum):
+    UNAUTHORIZED = 13
+    AUTHENTICATION_FAILED = 18
+    NAMESPACE_EXISTS = 48
+    MAX_TIME_EXPIRED = 50
+    NO_REPLICATION = 76
+    NOT_A_REPLICA_SET = 123
+    CAPPED_POSITION_LOST = 136
+    SNAPSHOT_TOO_OLD = 239
+    TRANSACTION_TOO_LARGE = 257
+    INVALID_RESUME_TOKEN = 260
+    CHANGE_STREAM_FATAL = 280
+    CHANGE_STREAM_HISTORY_LOST = 286
+    TRANSACTION_EXCEEDED_LIFETIME = 290
+    TRANSACTION_TOO_LARGE_FOR_CACHE = 388
+    OBJECT_TOO_LARGE = 10334
+    DUPLICATE_KEY = 11000
+
+
+_DENIED = {Code.UNAUTHORIZED, Code.AUTHENTICATION_FAILED}
+_STANDALONE = {Code.NO_REPLICATION, Code.NOT_A_REPLICA_SET}
+_STREAM_LOST = {
+    Code.CAPPED_POSITION_LOST,
+    Code.INVALID_RESUME_TOKEN,
+    Code.CHANGE_STREAM_FATAL,
+    Code.CHANGE_STREAM_HISTORY_LOST,
+    Code.OBJECT_TOO_LARGE,
+}
+_TOO_LARGE = {
+    Code.TRANSACTION_TOO_LARGE,
+    Code.TRANSACTION_EXCEEDED_LIFETIME,
+    Code.TRANSACTION_TOO_LARGE_FOR_CACHE,
+}
+
+NEEDS_REPLICA_SET = (
+    "This MongoDB is a standalone server, which has no transactions or change streams. "
+    "Restart it with --replSet and run rs.initiate(), or use `truetally local start`."
+)
+
+
+def code_of(error: BaseException) -> int | None:
+    return getattr(error, "code", None)
+
+
+def is_denied(error: BaseException) -> bool:
+    return code_of(error) in _DENIED
+
+
+def is_stream_lost(error: BaseException) -> bool:
+    """Reopening at the same place would fail again."""
+    return code_of(error) in _STREAM_LOST
+
+
+def is_too_large(error: BaseException) -> bool:
+    return code_of(error) in _TOO_LARGE
+
+
+def is_lasting(error: BaseException) -> bool:
+    """Trying again at once cannot help."""
+    return code_of(error) in _DENIED | _STANDALONE
+
+
+def explain(error: PyMongoError) -> TruetallyError:
+    """A driver's error as one with a remedy."""
+    detail = str((getattr(error, "details", None) or {}).get("errmsg") or error)
+    detail = detail.partition(" (configured timeouts")[0].partition(", Timeout:")[0][:300]
+    if is_denied(error):
+        return MissingPrivilege(
+            f"MongoDB refused this user ({detail}). Check the credentials in the URI, and grant "
+            "the role that `truetally init --print` shows."
+        )
+    if code_of(error) in _STANDALONE:
+        return UnsupportedServer(NEEDS_REPLICA_SET)
+    if isinstance(error, ConnectionFailure | ServerSelectionTimeoutError):
+        return ServerUnreachable(
+            f"No MongoDB primary answered ({detail}). Check the URI and that the server runs, "
+            "or start one with `truetally local start`."
+        )
+    return TruetallyError(f"MongoDB reported: {detail}. Run `truetally doctor` to find the cause.")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except PyMongoError as error:
+        raise explain(error) from error

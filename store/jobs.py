@@ -1,0 +1,47 @@
+"""Work that only the lease holder may do. Anyone can ask for it and poll for the result."""
+
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from pymongo import ReturnDocument
+
+from truetally.store.driver import done
+from truetally.store.store import Document, Store
+
+UNFINISHED = {"state": {"$in": ["queued", "running"]}}
+
+
+async def submit(store: Store, kind: str, tenant: str | None, **options: Any) -> Document:
+    """Joins an equal job that has not started, so requests cannot pile up."""
+    job: Document = await done(
+        store.jobs.find_one_and_update(
+            {"state": "queued", "kind": kind, "tenant": tenant, "options": options},
+            {"$setOnInsert": {"_id": uuid4().hex, "created_at": datetime.now(UTC)}},
+            upsert=True,
+            return_document=ReturnDocument.AFTER,
+        )
+    )
+    return job
+
+
+async def find_job(store: Store, job_id: str) -> Document | None:
+    job: Document | None = await done(store.jobs.find_one({"_id": {"$eq": job_id}}))
+    return job
+
+
+async def update_job(store: Store, job_id: str, **fields: Any) -> bool:
+    """False once the job is finished or cancelled."""
+    if fields.get("state") in ("done", "failed", "cancelled"):
+        fields["finished_at"] = datetime.now(UTC)
+    result = await done(store.jobs.update_one({"_id": job_id, **UNFINISHED}, {"$set": fields}))
+    return bool(result.matched_count)
+
+
+def is_finished(job: Document) -> bool:
+    return "finished_at" in job
+
+
+def public_job(job: Document) -> Document:
+    shown = {name: job.get(name) for name in ("kind", "state", "progress", "result", "error")}
+    return {"id": job["_id"], "project": job["tenant"], **shown}

@@ -1,0 +1,45 @@
+"""The aggregation expressions that cut a document down to its image."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.classifier import Image, make_image
+from truetally.core.footprint import Tree
+from truetally.store.store import Document
+
+
+def pruned(value: str, tree: Tree) -> Any:
+    """The server's twin of `core.footprint.prune`.
+
+    A plain projection would silently drop a scalar that stands where an object should.
+    """
+    if not tree:
+        return value
+    each = {"$map": {"input": value, "in": _pruned_object("$$this", tree)}}
+    return {"$cond": [{"$isArray": value}, each, _pruned_object(value, tree)]}
+
+
+def _pruned_object(value: str, tree: Tree) -> Document:
+    fields = {name: pruned(f"{value}.{name}", below) for name, below in tree.items()}
+    return {"$cond": [{"$eq": [{"$type": value}, "object"]}, fields, value]}
+
+
+def image_expression(catalogue: Catalogue, root: str, fields: Iterable[str]) -> Document:
+    """`root` is "$" for the current document, or a path that ends in a dot."""
+    image: Document = {"t": root + catalogue.tenant.path}
+    if catalogue.partition:
+        image["p"] = root + catalogue.partition
+    if footprint := {name: pruned(root + name, catalogue.tree[name]) for name in fields}:
+        image["f"] = footprint
+    return image
+
+
+def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
+    if image is None:
+        return None
+    return make_image(catalogue, image.get("t"), image.get("p"), image.get("f", {}))
+
+
+def tenant_filter(catalogue: Catalogue, tenant: str) -> Document:
+    return {catalogue.tenant.path: catalogue.tenant.value(tenant)}

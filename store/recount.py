@@ -1,0 +1,176 @@
+"""Counting from the source. The server groups by footprint, and each is classified once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+import bson
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.classifier import Classifier, Image
+from truetally.core.footprint import CODEC
+from truetally.core.keys import add_buckets, spell
+from truetally.core.moves import Change, Moves, Rows
+from truetally.core.times import ClusterTime
+from truetally.store import clock
+from truetally.store.cursor import Cursor
+from truetally.store.driver import batches, done
+from truetally.store.pipelines import image_expression, parse_image, tenant_filter
+from truetally.store.store import SIMPLE, Document, Store, cursor_at
+
+MAX_EXAMPLES = 10
+_BATCH_SIZE = 2_000
+
+
+def fields_of(catalogue: Catalogue, families: Iterable[str]) -> frozenset[str]:
+    return frozenset(root for name in families for root in catalogue.families[name].tree)
+
+
+def plan_scans(catalogue: Catalogue, groups: Iterable[frozenset[str]]) -> list[frozenset[str]]:
+    """Which families to count together. The families of one group are never parted.
+
+    Unrelated fields get a scan each: together they would make every footprint distinct.
+    """
+    scans: list[frozenset[str]] = []
+    for group in sorted(set(groups), key=lambda it: (-len(fields_of(catalogue, it)), sorted(it))):
+        fields = fields_of(catalogue, group) - {catalogue.partition}
+        for index, scan in enumerate(scans):
+            if fields <= fields_of(catalogue, scan):
+                scans[index] |= group
+                break
+        else:
+            scans.append(group)
+    return scans
+
+
+class Tally:
+    """Some families of one tenant, counted at one time."""
+
+    def __init__(self, catalogue: Catalogue, tenant: str, families: frozenset[str]) -> None:
+        self.families = families
+        self._catalogue = catalogue
+        self._tenant = tenant
+        self._classifier = classifier = Classifier(catalogue, families)
+        # Documents are kept apart by the families that cannot classify them.
+        self._moves: defaultdict[frozenset[str], Moves] = defaultdict(lambda: Moves(classifier))
+        self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
+        self._examples: dict[tuple[frozenset[str], str | None], list[Document]] = {}
+
+    def add_groups(self, groups: list[Document]) -> None:
+        for group in groups:
+            image = parse_image(self._catalogue, group["_id"])
+            self.add(image, group["count"], group.get("ids", ()))
+
+    def add(self, image: Image | None, count: int, ids: Iterable[object] = ()) -> None:
+        # The server's match also finds an array that holds the id, which names no tenant.
+        if image is None or image.tenant != self._tenant:
+            return
+        outcomes = zip(
+            self._classifier.names, self._classifier.outcomes(image.footprint), strict=True
+        )
+        faults = {name: it.fault for name, it in outcomes if it.fault is not None}
+        self._moves[frozenset(faults)].add(image, count)
+        if faults:
+            key = frozenset(faults), image.partition
+            self._faulty[key] += count
+            examples = self._examples.setdefault(key, [])
+            examples += ({"id": spell(it), "faults": faults} for it in ids)
+            del examples[MAX_EXAMPLES:]
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self._faulty)
+
+    def all_moves(self) -> Collection[Moves]:
+        return self._moves.values()
+
+    def visible(self, closure: frozenset[str], hidden: Collection[str]) -> Rows:
+        """Leaves out the documents that any family of the closure cannot classify."""
+        rows: Rows = {}
+        for faulted, moves in self._moves.items():
+            if faulted.isdisjoint(closure):
+                for key, buckets in moves.visible(self._tenant, hidden).items():
+                    add_buckets(rows.setdefault(key, {}), buckets)
+        return rows
+
+    def left_out(
+        self, closure: frozenset[str], hidden: Collection[str]
+    ) -> tuple[int, list[Document]]:
+        keys = [key for key in self._faulty if key[0] & closure and key[1] not in hidden]
+        examples = [
+            {"id": it["id"], "field": it["faults"][min(key[0] & closure)]}
+            for key in keys
+            for it in self._examples[key]
+        ]
+        examples.sort(key=lambda example: str(example["id"]))
+        return sum(self._faulty[key] for key in keys), examples[:MAX_EXAMPLES]
+
+
+async def recount(
+    store: Store, tenant: str, families: frozenset[str], at: ClusterTime, with_ids: bool = False
+) -> Tally:
+    catalogue = store.catalogue
+    image = image_expression(catalogue, "$", sorted(fields_of(catalogue, families)))
+    group: Document = {"_id": image, "count": {"$sum": 1}}
+    if with_ids:
+        group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
+    pipeline = [{"$match": tenant_filter(catalogue, tenant)}, {"$group": group}]
+    cursor = await cursor_at(store.source, pipeline, at, allowDiskUse=True, batchSize=_BATCH_SIZE)
+    tally = Tally(catalogue, tenant, families)
+    async for groups in batches(cursor, _BATCH_SIZE):
+        await store.driver.compute(tally.add_groups, groups)
+    return tally
+
+
+class Scan:
+    """A recount that needs no snapshot, and so may take any length of time.
+
+    It reads each document once, then lets the stream overrule those that changed meanwhile.
+    """
+
+    def __init__(self, store: Store, tenant: str) -> None:
+        self._store = store
+        self._tenant = tenant
+        self._images: dict[bytes, Image | None] = {}
+        self._through: ClusterTime = 0
+
+    async def read(self) -> None:
+        store, catalogue = self._store, self._store.catalogue
+        self._through = await clock.now(store)
+        pipeline = [
+            {"$match": tenant_filter(catalogue, self._tenant)},
+            {"$project": {"image": image_expression(catalogue, "$", catalogue.tree)}},
+        ]
+        shared: dict[Image | None, Image | None] = {}
+        async for documents in batches(
+            await done(store.source.aggregate(pipeline, collation=SIMPLE))
+        ):
+            for document in documents:
+                image = parse_image(catalogue, document["image"])
+                self._images[_exact(document["_id"])] = shared.setdefault(image, image)
+
+    async def tally(self, families: frozenset[str], at: ClusterTime) -> Tally:
+        """`at` must be a time from after `read` returned, and no earlier than the last one."""
+        cursor = Cursor(self._store, self._through)
+        await cursor.open(await_ms=20)
+        try:
+            while cursor.through < at:
+                for event in await cursor.poll(at):
+                    if isinstance(event, Change) and event.time <= at:
+                        self._overrule(event)
+        finally:
+            await cursor.close()
+        self._through = at
+        tally = Tally(self._store.catalogue, self._tenant, families)
+        for image, count in Counter(self._images.values()).items():
+            tally.add(image, count)
+        return tally
+
+    def _overrule(self, change: Change) -> None:
+        if change.after and change.after.tenant == self._tenant:
+            self._images[_exact(change.document_id)] = change.after
+        elif change.before and change.before.tenant == self._tenant:
+            self._images.pop(_exact(change.document_id), None)
+
+
+def _exact(document_id: object) -> bytes:
+    return bson.encode({"": document_id}, codec_options=CODEC)

@@ -1,0 +1,114 @@
+"""Stored rows: one document per (tenant, family, row, partition), holding its buckets."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import orjson
+from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
+
+from truetally.core.keys import Buckets, add_buckets, decode_key
+from truetally.core.moves import RowId
+from truetally.store.config import Config
+from truetally.store.driver import done
+from truetally.store.store import Document, Session, Store, listed
+
+_INT64 = 1 << 63
+_BYTES_PER_BUCKET = 10
+_IDS_PER_FIND = 5_000
+
+
+class Applied(NamedTuple):
+    """The (tenant, family) pairs whose rows can no longer be trusted."""
+
+    damaged: set[tuple[str, str]]
+    oversized: set[tuple[str, str]]
+
+
+def document_id(row: RowId) -> str:
+    """A JSON array, so that ids never collide and one tenant's rows are one index range."""
+    return orjson.dumps(tuple(row)).decode()
+
+
+def row_id(document: Document) -> RowId:
+    return RowId(*orjson.loads(document["_id"]))
+
+
+def rows_of(*prefix: str) -> Document:
+    """The filter for the rows of a tenant, or of one family of it."""
+    start = orjson.dumps(prefix).decode()[:-1]
+    return {"_id": {"$gt": start + ",", "$lt": start + "-"}}
+
+
+def buckets_of(document: Document | None) -> tuple[Buckets, bool]:
+    """The row's buckets, and whether all of it could be read."""
+    stored = {} if document is None else document.get("buckets")
+    if not isinstance(stored, dict):
+        return {}, False
+    buckets = {
+        bucket: int(amount)
+        for bucket, amount in stored.items()
+        if isinstance(amount, int) and amount and bucket[:1] == "[" and bucket[-1:] == "]"
+    }
+    return buckets, len(buckets) == len(stored)
+
+
+def fits(buckets: Buckets, config: Config) -> bool:
+    return (
+        len(buckets) <= config.max_row_buckets
+        and sum(map(len, buckets)) + _BYTES_PER_BUCKET * len(buckets) <= config.max_row_bytes
+        and min(buckets.values(), default=0) >= -_INT64
+        and max(buckets.values(), default=0) < _INT64
+    )
+
+
+def describe(row: str, partition: str | None, bucket: str) -> Document:
+    """A bucket's place, for people."""
+    return {
+        "row": list(decode_key(row)) if row.startswith("[") else [row],
+        "partition": next(iter(decode_key(partition)), None) if partition else None,
+        "bucket": list(decode_key(bucket)),
+    }
+
+
+async def add_to_rows(store: Store, session: Session, moves: Mapping[RowId, Buckets]) -> Applied:
+    """Only the lease holder calls this. Reading first keeps the ceilings exact."""
+    ids = {document_id(row): row for row in moves}
+    stored = {it["_id"]: it for it in await _find(store, session, list(ids))}
+    applied = Applied(set(), set())
+    writes: list[Any] = []
+    for key, row in ids.items():
+        buckets, whole = buckets_of(stored.get(key))
+        add_buckets(buckets, moves[row])
+        selector = {"_id": key}
+        if not whole:
+            applied.damaged.add(row[:2])
+        if not fits(buckets, store.config):
+            applied.oversized.add(row[:2])
+        elif not buckets:
+            writes.append(DeleteOne(selector))
+        elif key not in stored:
+            writes.append(InsertOne({**selector, "buckets": buckets}))
+        elif not whole or len(buckets) <= 4 * len(moves[row]):
+            writes.append(ReplaceOne(selector, {"buckets": buckets}))
+        elif moves[row]:
+            writes.append(UpdateOne(selector, _patch(buckets, moves[row])))
+    if writes:
+        await done(store.rows.bulk_write(writes, ordered=False, session=session))
+    return applied
+
+
+async def _find(store: Store, session: Session, ids: list[str]) -> Iterable[Document]:
+    found = []
+    for start in range(0, len(ids), _IDS_PER_FIND):
+        selector = {"_id": {"$in": ids[start : start + _IDS_PER_FIND]}}
+        found += await listed(store.rows.find(selector, batch_size=1 << 20, session=session))
+    return found
+
+
+def _patch(buckets: Buckets, moved: Iterable[str]) -> Document:
+    """Writes only the moved buckets, which keeps a large row out of the oplog."""
+    patch: Document = {}
+    for bucket in moved:
+        operator = "$set" if bucket in buckets else "$unset"
+        patch.setdefault(operator, {})[f"buckets.{bucket}"] = buckets.get(bucket, "")
+    return patch
