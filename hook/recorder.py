@@ -1,0 +1,154 @@
+"""Commits a source write and its ledger entry together, once per operation id."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import bson
+from pymongo.errors import DuplicateKeyError
+
+from truetally.core.classifier import Classifier, image_of
+from truetally.core.errors import (
+    CommitUnknown,
+    OperationConflict,
+    OperationTooOld,
+    RevisionConflict,
+    TruetallyError,
+)
+from truetally.core.footprint import CODEC
+from truetally.core.moves import Change, Moves
+from truetally.hook.operation import Operation, Receipt, content_digest, revision_of
+from truetally.hook.writes import Write, Written
+from truetally.store import metrics
+from truetally.store.driver import done
+from truetally.store.ledger import new_entry
+from truetally.store.schema import require_format
+from truetally.store.store import Document, Session, Store
+from truetally.store.transactions import transact
+
+
+class Recorder:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._classifier = Classifier(store.catalogue)
+        self._is_checked = False
+
+    async def record(
+        self, write: Write, given: Operation | str | None, session: Session | None
+    ) -> Receipt:
+        started = time.perf_counter()
+        if not self._is_checked:
+            await require_format(self._store)
+            self._is_checked = True
+        operation = Operation() if given is None else given
+        if not isinstance(operation, Operation):
+            operation = Operation(operation)
+        digest = content_digest({"kind": write.kind, **write.content}, self._store.caller_codec)
+
+        async def write_once(session: Session) -> Receipt:
+            return await self._write(write, operation, digest, session)
+
+        async def replay_or_write(session: Session) -> Receipt:
+            return await self._replay(operation, digest, session) or await write_once(session)
+
+        if session is not None and session.in_transaction:
+            # A duplicate key would abort the caller's transaction, so look first.
+            receipt = await (write_once if given is None else replay_or_write)(session)
+        else:
+            try:
+                receipt = await transact(self._store, write_once, session)
+            except (DuplicateKeyError, TruetallyError) as error:
+                # Repeats are rare, so the receipt is looked up only once the write has failed.
+                if given is None or isinstance(error, CommitUnknown):
+                    raise
+                receipt = await transact(self._store, replay_or_write, session)
+        metrics.HOOK_SECONDS.observe(time.perf_counter() - started)
+        return receipt
+
+    async def _write(
+        self, write: Write, operation: Operation, digest: str, session: Session
+    ) -> Receipt:
+        selector = {"_id": {"$eq": write.document_id}}
+        before = await done(write.collection.find_one(selector, session=session))
+        revision = None if before is None else revision_of(before, CODEC)
+        if operation.expected_revision not in (None, revision):
+            metrics.CONFLICTS.labels("revision").inc()
+            raise RevisionConflict(
+                f"The document {write.document_id!r:.200} has changed since it was read. "
+                "Read it again and repeat the change as a new operation."
+            )
+        written = await write.change(session, before)
+        entry = self._entry(write, operation, before, written)
+        entry.update(digest=digest, revision_before=revision)
+        await self._refuse_if_too_old(operation, entry["tenants"], session)
+        await done(self._store.ledger.insert_one(entry, session=session))
+        return self._receipt(entry, replayed=False)
+
+    def _entry(
+        self, write: Write, operation: Operation, before: Document | None, written: Written
+    ) -> Document:
+        catalogue, after = self._store.catalogue, written.after
+        moves = Moves(self._classifier)
+        if write.collection is self._store.source:
+            old, new = image_of(catalogue, before), image_of(catalogue, after)
+            tenants = [image.tenant for image in (old, new) if image]
+            moves.record([Change(0, old, new)])
+        else:
+            tenants = [catalogue.tenant.text(write.document_id)]
+        return new_entry(
+            self._store,
+            operation.id,
+            operation.reason or written.reason,
+            tenants,
+            moves,
+            kind=write.kind,
+            created_at=operation.created_at,
+            actor=operation.actor or write.actor,
+            document_id=write.document_id,
+            revision_after=None if after is None else revision_of(after, CODEC),
+        )
+
+    async def _refuse_if_too_old(
+        self, operation: Operation, tenants: list[str], session: Session
+    ) -> None:
+        # Retention spares young receipts, so a young operation needs no look-up.
+        margin = timedelta(seconds=self._store.config.min_receipt_seconds / 2)
+        if datetime.now(UTC) - operation.created_at < margin:
+            return
+        reclaimed = {"_id": {"$in": tenants}, "reclaimed_through": {"$gte": operation.created_at}}
+        if await done(self._store.revisions.find_one(reclaimed, session=session)):
+            raise OperationTooOld(
+                f"The operation {operation.id!r} is older than the oldest receipt kept, so it may "
+                "have been applied. Check the document, then make the change as a new operation."
+            )
+
+    async def _replay(self, operation: Operation, digest: str, session: Session) -> Receipt | None:
+        ledger = self._store.ledger
+        first = await done(ledger.find_one({"_id": operation.id}, session=session))
+        if first is None:
+            return None
+        if first.get("digest") == digest:
+            metrics.DUPLICATES.inc()
+            return self._receipt(first, replayed=True)
+        metrics.CONFLICTS.labels("operation").inc()
+        key = {"operation": operation.id, "conflict": digest}
+        nothing = Moves(self._classifier)
+        record = new_entry(self._store, key, "operation-conflict", first["tenants"], nothing)
+        # Outside the transaction, which is about to end. The id makes a retry harmless.
+        with suppress(DuplicateKeyError):
+            await done(ledger.insert_one(record))
+        raise OperationConflict(
+            f"The operation {operation.id!r} was already used for a different change. "
+            "Nothing was written. Give this change its own id."
+        )
+
+    def _receipt(self, entry: Document, replayed: bool) -> Receipt:
+        encoded = bson.encode({"id": entry["document_id"]}, codec_options=CODEC)
+        return Receipt(
+            entry["_id"],
+            entry["reason"],
+            bson.decode(encoded, self._store.caller_codec)["id"],
+            entry["revision_before"],
+            entry["revision_after"],
+            replayed,
+        )
