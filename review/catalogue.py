@@ -1,6 +1,7 @@
 """The catalogue's one declaration."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from truetally.core import Catalogue, Selection, Settings, Tenant, scope_of
 from truetally.review.families.annotation import (
@@ -19,6 +20,7 @@ from truetally.review.families.searches import SEARCH_POPULATION
 from truetally.review.families.summary import DERIVED_SUMMARY
 from truetally.review.permissions import authorize
 from truetally.review.project import Project
+from truetally.review.recovery import OPERATIONS
 
 
 def _overview(project: Project) -> Iterator[Selection]:
@@ -56,4 +58,6 @@ CATALOGUE = Catalogue(
     authorize=authorize,
     flags=("tracking",),
     overview=_overview,
+    page=Path(__file__).with_name("dashboard.js"),
+    operations=OPERATIONS,
 )

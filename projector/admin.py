@@ -1,0 +1,123 @@
+"""An operator's actions. Each works whether or not a daemon is running."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from truetally.core import errors
+from truetally.core.catalogue import Catalogue
+from truetally.core.errors import MissingPrivilege, TruetallyError
+from truetally.core.tenant import TenantId
+from truetally.projector.daemon import Projector
+from truetally.store import clock, jobs, ledger, schema, switches
+from truetally.store.config import Config
+from truetally.store.controls import Controls, read_controls
+from truetally.store.driver import wait
+from truetally.store.failures import explained
+from truetally.store.store import AnyDatabase, Document, Store
+
+OnProgress = Callable[[Document], None]
+
+
+class Admin:
+    def __init__(
+        self, database: AnyDatabase, catalogue: Catalogue, config: Config | None = None
+    ) -> None:
+        self.store = Store(database, catalogue, config)
+
+    @explained()
+    def init(self) -> list[Document]:
+        """Creates what is missing, and returns the commands that it ran."""
+        return wait(schema.initialise(self.store))
+
+    @explained()
+    def enable(self, tenant: TenantId) -> Document:
+        """Allowlists and backfills. `switched_off` names the switches that stand in the way."""
+        name = self.controls(tenant).tenant
+        off = wait(switches.allow(self.store, [name]))
+        return {**self.run_job("backfill", name), "switched_off": off}
+
+    @explained()
+    def enable_all(self, on_progress: OnProgress | None = None) -> Document:
+        """Turns on the wildcard and backfills every tenant, at a limited rate."""
+        wait(schema.require_format(self.store))
+        off = wait(switches.allow(self.store, None))
+        return {**self.run_job("backfill", None, on_progress), "switched_off": off}
+
+    @explained()
+    def disable(self, tenant: TenantId) -> None:
+        wait(switches.disallow(self.store, self.controls(tenant).tenant))
+
+    @explained()
+    def audit(self, tenant: TenantId) -> Document:
+        """Compares each Fresh family with a recount, and repairs any that differs."""
+        return self.run_job("audit", self.controls(tenant).tenant)
+
+    @explained()
+    def rebuild(self, tenant: TenantId) -> Document:
+        return self.run_job("rebuild", self.controls(tenant).tenant)
+
+    @explained()
+    def switches(self) -> dict[str, bool]:
+        wait(schema.require_format(self.store))
+        return wait(switches.read_switches(self.store)).table(self.store.catalogue)
+
+    @explained()
+    def set_switch(self, name: str, on: bool) -> None:
+        wait(schema.require_format(self.store))
+        wait(switches.set_switch(self.store, name, on))
+
+    @explained()
+    def ledger(self, tenant: TenantId, limit: int = 20) -> list[Document]:
+        return wait(ledger.recent_entries(self.store, self.controls(tenant).tenant, limit))
+
+    @explained()
+    def controls(self, tenant: TenantId) -> Controls:
+        """Raises StatisticsUnavailable for an unknown or deleted tenant."""
+        store = self.store
+        wait(schema.require_format(store))
+        name = store.catalogue.tenant.text(tenant)
+        controls = wait(read_controls(store, name, wait(clock.now(store))))
+        if not controls.is_current:
+            raise errors.StatisticsUnavailable()
+        return controls
+
+    def run_job(
+        self, kind: str, tenant: str | None, on_progress: OnProgress | None = None, **options: Any
+    ) -> Document:
+        """Waits for the lease holder to run the job, and takes the lease whenever it is free.
+
+        Interrupting the wait cancels the job.
+        """
+        store = self.store
+        job_id = wait(jobs.submit(store, kind, tenant, **options))["_id"]
+        standby = Projector(store.database, store.catalogue, store.config, only_job=job_id)
+        try:
+            with standby.running():
+                job = self._await_job(job_id, standby, on_progress)
+        except KeyboardInterrupt:
+            wait(jobs.update_job(store, job_id, state="cancelled"))
+            raise
+        if job["state"] == "done":
+            result: Document = job["result"]
+            return result
+        error = job.get("error", {"error": "", "message": f"The {kind} was cancelled."})
+        raise getattr(errors, error["error"], TruetallyError)(error["message"])
+
+    def _await_job(
+        self, job_id: str, standby: Projector, on_progress: OnProgress | None
+    ) -> Document:
+        while True:
+            job = wait(jobs.find_job(self.store, job_id))
+            if job is None:
+                raise TruetallyError("The job was deleted before it finished. Start it again.")
+            if jobs.is_finished(job):
+                return job
+            if standby.failure:
+                raise standby.failure
+            is_stuck = isinstance(standby.trouble, MissingPrivilege) or not standby.health.is_alive
+            if is_stuck and standby.trouble:
+                raise standby.trouble
+            if on_progress and "progress" in job:
+                on_progress(job["progress"])
+            time.sleep(0.02)

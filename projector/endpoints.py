@@ -1,0 +1,68 @@
+"""The daemon's /metrics, /healthz and /readyz."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from wsgiref.simple_server import WSGIRequestHandler, make_server
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import REGISTRY, make_wsgi_app
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.exposition import ThreadingWSGIServer
+from prometheus_client.registry import Collector
+
+from truetally.core.errors import InvalidConfiguration
+from truetally.core.keys import to_json
+from truetally.projector.health import Health
+
+
+class _HealthCollector(Collector):
+    def __init__(self, health: Health) -> None:
+        self._health = health
+
+    def collect(self) -> Iterable[Metric]:
+        health = self._health
+        yield GaugeMetricFamily("truetally_leader", "1 on the lease holder", int(health.is_leader))
+        if (lag := health.lag_seconds) is not None:
+            yield GaugeMetricFamily(
+                "truetally_lag_seconds", "Age of the oldest unfolded event", lag
+            )
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 10
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Probes would drown the log."""
+
+
+@contextmanager
+def serve_endpoints(health: Health, host: str, port: int) -> Iterator[None]:
+    metrics = make_wsgi_app()
+
+    def application(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if path == "/metrics":
+            body: Iterable[bytes] = metrics(environ, start)
+            return body
+        is_ok = {"/healthz": health.is_alive, "/readyz": health.is_ready}.get(path)
+        status = {True: "200 OK", False: "503 Service Unavailable", None: "404 Not Found"}[is_ok]
+        start(status, [("Content-Type", "application/json")])
+        role = "leader" if health.is_leader else "standby"
+        return [to_json({"ok": bool(is_ok), "role": role, "problem": health.problem})]
+
+    try:
+        server = make_server(host, port, application, ThreadingWSGIServer, _QuietHandler)
+    except OSError as error:
+        raise InvalidConfiguration(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --metrics-port."
+        ) from error
+    collector = _HealthCollector(health)
+    REGISTRY.register(collector)
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+        REGISTRY.unregister(collector)

@@ -1,0 +1,165 @@
+"""Folds events into rows. Rows, position and resume token commit in one transaction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from pymongo import UpdateOne
+
+from truetally.core.classifier import Classifier
+from truetally.core.keys import Buckets
+from truetally.core.lifecycle import FOLDED, Lifecycle
+from truetally.core.moves import Change, Moves, RowId
+from truetally.core.times import NEVER, ClusterTime, to_timestamp
+from truetally.store import ledger
+from truetally.store.cursor import Event, Signal
+from truetally.store.driver import wait
+from truetally.store.rows import Applied, add_to_rows
+from truetally.store.store import Document, Session, Store
+from truetally.store.switches import read_switches
+from truetally.store.tenants import OVER_CAPACITY, TenantState, invalidate, read_tenants
+
+
+class Batch(NamedTuple):
+    """Every event in (after, through]."""
+
+    after: ClusterTime
+    through: ClusterTime
+    token: Document | None
+    events: Sequence[Event]
+
+    def halves(self) -> "tuple[Batch, Batch] | None":
+        """None where all events share one cluster time, which a position never splits."""
+        times = sorted({event.time for event in self.events})
+        if len(times) < 2:
+            return None
+        cut = times[(len(times) - 1) // 2]
+        return (
+            Batch(self.after, cut, None, [it for it in self.events if it.time <= cut]),
+            Batch(cut, self.through, self.token, [it for it in self.events if it.time > cut]),
+        )
+
+
+class PositionMoved(Exception):
+    """The stored position is not where this batch starts."""
+
+
+class TooManyRows(Exception):
+    pass
+
+
+def fold(
+    store: Store, session: Session, classifier: Classifier, batch: Batch, give_up: bool = False
+) -> bool:
+    """Returns whether some tenant now needs a repair.
+
+    With `give_up`, the batch's tenants are made Stale instead, to be recounted.
+    """
+    changes = [event for event in batch.events if isinstance(event, Change)]
+    signals = [event for event in batch.events if isinstance(event, Signal)]
+    _move_position(store, session, batch, signals)
+    entries = [signal.value for signal in signals if signal.kind == "entry"]
+    wait(ledger.settle(store, session, entries, batch.through))
+    needs_repair = any(signal.kind in ("tenant", "fleet") for signal in signals)
+    touched = {image.tenant for change in changes for image in change[1:3] if image}
+    touched.update(signal.tenant for signal in signals if signal.kind == "tenant")
+    if not touched:
+        return needs_repair
+    selector = {"_id": {"$in": list(touched)}}
+    if give_up:
+        wait(invalidate(store, session, selector, "transaction-too-large"))
+        return True
+    states = wait(read_tenants(store, selector, session))
+    _register(store, session, touched - states.keys())
+    moves = _moves(classifier, changes, states)
+    rows = moves.stored()
+    if len(rows) > store.config.max_fold_rows:
+        raise TooManyRows
+    applied = wait(add_to_rows(store, session, rows))
+    distrust(store, session, _while_fresh(applied, states))
+    _note_revisions(store, session, batch, moves, rows, signals)
+    return needs_repair
+
+
+def distrust(store: Store, session: Session, applied: Applied) -> None:
+    for pairs, cause in ((applied.damaged, "damaged"), (applied.oversized, OVER_CAPACITY)):
+        for tenant, family in pairs:
+            wait(invalidate(store, session, {"_id": tenant}, cause, [family]))
+
+
+def _while_fresh(applied: Applied, states: dict[str, TenantState]) -> Applied:
+    """A reconcile under way mends damaged rows itself."""
+    damaged = {
+        (tenant, family)
+        for tenant, family in applied.damaged
+        if states[tenant].families[family].lifecycle is Lifecycle.FRESH
+    }
+    return applied._replace(damaged=damaged)
+
+
+def _move_position(store: Store, session: Session, batch: Batch, signals: list[Signal]) -> None:
+    moved = {
+        "time": to_timestamp(batch.through),
+        "token": batch.token,
+        "saved_at": datetime.now(UTC),
+    }
+    if fleet := [signal.time for signal in signals if signal.kind == "fleet"]:
+        moved["controls_changed"] = to_timestamp(fleet[-1])
+    start = {"_id": "position", "time": to_timestamp(batch.after)}
+    if not store.control.update_one(start, {"$set": moved}, session=session).matched_count:
+        raise PositionMoved
+
+
+def _register(store: Store, session: Session, tenants: set[str]) -> None:
+    """Under the wildcard, a tenant's first write puts it in line for a backfill."""
+    if tenants and wait(read_switches(store, session)).is_on("all-projects"):
+        writes = [
+            UpdateOne({"_id": it}, {"$set": {"allowed": None}}, upsert=True) for it in tenants
+        ]
+        store.tenants.bulk_write(writes, session=session)
+
+
+def _moves(classifier: Classifier, changes: list[Change], states: dict[str, TenantState]) -> Moves:
+    floors = {
+        tenant: [
+            family.floor if family.lifecycle in FOLDED else NEVER
+            for family in map(state.families.__getitem__, classifier.names)
+        ]
+        for tenant, state in states.items()
+    }
+    folded = {tenant for tenant, floor in floors.items() if min(floor) < NEVER}
+    unfolded = [NEVER] * len(classifier.names)
+    relevant = (
+        change
+        for change in changes
+        if (change.after and change.after.tenant in folded)
+        or (change.before and change.before.tenant in folded)
+    )
+    return Moves(classifier).record(relevant, lambda tenant: floors.get(tenant, unfolded))
+
+
+def _note_revisions(
+    store: Store,
+    session: Session,
+    batch: Batch,
+    moves: Moves,
+    rows: dict[RowId, Buckets],
+    signals: list[Signal],
+) -> None:
+    times: defaultdict[str, dict[str, ClusterTime]] = defaultdict(dict)
+    for (tenant, family), time in moves.moved_at.items():
+        times[tenant][f"changed.{family}"] = time
+    for tenant in {row.tenant for row in rows}:
+        times[tenant]["projection"] = batch.through
+    for signal in signals:
+        if signal.kind == "tenant":
+            times[signal.tenant]["controls_changed"] = signal.time
+    writes = [
+        UpdateOne(
+            {"_id": tenant}, {"$max": {name: to_timestamp(it) for name, it in fields.items()}}
+        )
+        for tenant, fields in times.items()
+    ]
+    if writes:
+        store.revisions.bulk_write(writes, ordered=False, session=session)
