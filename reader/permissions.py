@@ -1,0 +1,53 @@
+"""What one caller may see of one tenant, by the settings in the data's own snapshot."""
+
+from collections.abc import Iterable
+
+from truetally.core.access import Access, Caller, Principal, System
+from truetally.core.catalogue import Catalogue, Target
+from truetally.core.errors import InvalidSettings, StatisticsUnavailable, Unauthenticated
+from truetally.store.controls import Controls
+
+
+class Permissions:
+    """Every refusal is the same error as an unknown tenant or scope."""
+
+    def __init__(self, catalogue: Catalogue, controls: Controls, caller: Caller) -> None:
+        self._authorize = catalogue.authorize
+        self._access: Access[object] | None = None
+        if isinstance(caller, System):
+            _ = controls.settings
+            return
+        principal = Principal(caller) if isinstance(caller, str) else caller
+        if not isinstance(principal, Principal):
+            raise Unauthenticated("Name the caller: pass a Principal, its subject, or SYSTEM.")
+        try:
+            self._access = Access(principal, controls.tenant, controls.settings, "enter")
+        except InvalidSettings:
+            raise StatisticsUnavailable() from None
+        if not self._permits(self._access):
+            raise StatisticsUnavailable()
+
+    @property
+    def is_admin(self) -> bool:
+        return self._access is None or self._permits(self._access._replace(action="administer"))
+
+    def may_read(self, target: Target) -> bool:
+        if self._access is None:
+            return True
+        metric = target.metric
+        question = ("read", metric.family.name, metric.kind, target.arguments)
+        return self._permits(Access(*self._access[:3], *question))  # type: ignore[arg-type]
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise StatisticsUnavailable()
+
+    def require(self, targets: Iterable[Target]) -> None:
+        if self._access is not None and not all(map(self.may_read, targets)):
+            raise StatisticsUnavailable()
+
+    def _permits(self, access: Access[object]) -> bool:
+        try:
+            return self._authorize(access) is True
+        except InvalidSettings:
+            return False
