@@ -1,1 +1,1 @@
-"""Truetally."""
+"""The command line, the demo and the local MongoDB."""

@@ -1,0 +1,3 @@
+from truetally.cli.main import main
+
+main()

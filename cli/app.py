@@ -1,0 +1,122 @@
+"""What every command gets: its options, its database, and errors that give the remedy."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, wraps
+from importlib import import_module
+from typing import Any, Concatenate
+
+import click
+from pydantic import ValidationError
+from pymongo.database import Database
+
+from truetally.cli import local
+from truetally.cli.output import note, print_json
+from truetally.core.catalogue import Catalogue
+from truetally.core.errors import InvalidCatalogue, InvalidConfiguration, TruetallyError
+from truetally.store.config import Config
+from truetally.store.failures import explained
+from truetally.store.store import Document, Store, connect
+
+DEFAULT_CATALOGUE = "truetally.review:CATALOGUE"
+
+
+class App:
+    def __init__(
+        self, uri: str | None, catalogue_name: str, as_json: bool, exits: ExitStack
+    ) -> None:
+        self._given_uri = uri
+        self.catalogue_name = catalogue_name
+        self.as_json = as_json
+        self.exits = exits
+
+    @cached_property
+    def uri(self) -> str:
+        uri = self._given_uri or local.running_uri()
+        if uri is None:
+            note("No --uri or TRUETALLY_URI given: starting the local MongoDB.")
+        return uri or local.start()
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return load_catalogue(self.catalogue_name)
+
+    @cached_property
+    def config(self) -> Config:
+        try:
+            return Config()
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"TRUETALLY_{str(problem['loc'][0]).upper()}"
+            raise InvalidConfiguration(f"{name}: {problem['msg']}. Correct or unset it.") from None
+
+    @cached_property
+    def database(self) -> Database[Document]:
+        database = connect(self.uri)
+        self.exits.callback(database.client.close)
+        return database
+
+    @property
+    def parts(self) -> tuple[Database[Document], Catalogue, Config]:
+        """The arguments of Admin, Hook, Projector and Reader."""
+        catalogue, config = self.catalogue, self.config
+        return self.database, catalogue, config
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(*self.parts)
+
+    def report(self, document: object, for_people: Callable[[], None]) -> None:
+        if self.as_json:
+            print_json(document)
+        else:
+            for_people()
+
+
+def load_catalogue(name: str) -> Catalogue:
+    module, _, attribute = name.partition(":")
+    # As with other servers' module:name options, the working directory counts.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        catalogue = getattr(import_module(module), attribute)
+    except TruetallyError:
+        raise
+    except Exception as error:
+        raise InvalidCatalogue(
+            f"Cannot load the catalogue {name!r} ({type(error).__name__}: {error}). "
+            "Name it as module:variable, importable from this directory."
+        ) from error
+    if not isinstance(catalogue, Catalogue):
+        raise InvalidCatalogue(f"{name} is not a Catalogue. Name the variable that holds one.")
+    return catalogue
+
+
+def with_app(command: Callable[Concatenate[App, ...], int | None]) -> Callable[..., None]:
+    """Adds the common options. The command returns 1 for a finding."""
+
+    @click.option("--uri", envvar="TRUETALLY_URI", help="MongoDB URI that names the database.")
+    @click.option(
+        "--catalogue",
+        envvar="TRUETALLY_CATALOGUE",
+        default=DEFAULT_CATALOGUE,
+        metavar="MODULE:NAME",
+        help="The catalogue. Default: systematic review.",
+    )
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+    @wraps(command)
+    def run(uri: str | None, catalogue: str, as_json: bool, **arguments: Any) -> None:
+        try:
+            with explained(), ExitStack() as exits:
+                status = command(App(uri, catalogue, as_json, exits), **arguments)
+        except TruetallyError as error:
+            if as_json:
+                print_json(error.to_dict())
+            note(f"{type(error).__name__}: {error}")
+            status = 1
+        if status:
+            sys.exit(status)
+
+    return run

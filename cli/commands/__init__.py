@@ -1,0 +1,1 @@
+"""One module per group of commands. `cli.main` lists them."""

@@ -1,0 +1,61 @@
+"""The `truetally` command. A command's module is imported only when it is used."""
+
+from importlib import import_module
+
+import click
+
+# name: (its module in `cli.commands`, its summary)
+COMMANDS = {
+    "demo": ("demo", "Run everything on a local MongoDB, with a sample project."),
+    "local": ("local", "Start or stop a local replica set."),
+    "init": ("setup", "Create the collections, indexes and image settings."),
+    "doctor": ("doctor", "Check the server, the privileges and the set-up."),
+    "uninstall": ("setup", "Remove what init created."),
+    "catalogue": ("catalogue", "Show the metrics and their scopes."),
+    "run": ("run", "Run the projector."),
+    "serve": ("serve", "Run the HTTP sidecar and its dashboard."),
+    "enable": ("switches", "Backfill projects and serve them from stored counts."),
+    "disable": ("switches", "Stop keeping and serving stored counts for projects."),
+    "switch": ("switches", "Show or set the switches."),
+    "query": ("query", "Read statistics."),
+    "ledger": ("ledger", "Show why a project's counts changed."),
+    "import": ("imports", "Import a file as one new search."),
+    "bulk-update": ("imports", "Apply a bulk-update CSV."),
+    "search": ("deletions", "Delete or restore a search."),
+    "project": ("deletions", "Delete, restore or purge a project."),
+    "question": ("deletions", "Delete a question and its answers."),
+    "fence": ("operations", "Open or release a fence for another program."),
+    "operations": ("operations", "List, resume or abort fenced operations."),
+    "checkpoint": ("history", "Record a project's statistics in its history."),
+    "history": ("history", "Read a project's history."),
+    "export": ("history", "Write current or past statistics as CSV or JSON."),
+    "audit": ("repair", "Compare stored counts with a recount, and repair them."),
+    "rebuild": ("repair", "Recount projects."),
+    "status": ("status", "Show the lease holder, the lag and each project's lifecycle."),
+    "token": ("token", "Show, verify, set or reset the stream position."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"truetally.cli.commands.{COMMANDS[cmd_name][0]}")
+        found = (it for it in vars(module).values() if isinstance(it, click.Command))
+        return next(command for command in found if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="truetally")
+def main() -> None:
+    """Exact, always-current statistics for MongoDB applications.
+
+    Commands use the database named by --uri or TRUETALLY_URI, and otherwise a local one.
+    """
