@@ -8,6 +8,8 @@ from pymongo import MongoClient
 
 from tests import servers
 
+pytest_plugins = ["tests.world"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,
