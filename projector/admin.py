@@ -1,7 +1,7 @@
 """An operator's actions. Each works whether or not a daemon is running."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from truetally.core import errors
@@ -9,6 +9,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import MissingPrivilege, TruetallyError
 from truetally.core.tenant import TenantId
 from truetally.projector.daemon import Projector
+from truetally.projector.upkeep import fleet, moving, position, status
 from truetally.store import clock, jobs, ledger, schema, switches
 from truetally.store.config import Config
 from truetally.store.controls import Controls, read_controls
@@ -70,6 +71,37 @@ class Admin:
     @explained()
     def ledger(self, tenant: TenantId, limit: int = 20) -> list[Document]:
         return wait(ledger.recent_entries(self.store, self.controls(tenant).tenant, limit))
+
+    @explained()
+    def status(self, tenants: Sequence[TenantId] | None = None) -> Document:
+        wait(schema.require_format(self.store))
+        names = None if tenants is None else [self.controls(it).tenant for it in tenants]
+        return status.read_status(self.store, names)
+
+    @explained()
+    def position(self) -> Document:
+        wait(schema.require_format(self.store))
+        return position.describe(self.store, position.read_position(self.store))
+
+    @explained()
+    def verify_position(self) -> Document:
+        wait(schema.require_format(self.store))
+        return position.verify(self.store)
+
+    @explained()
+    def move_position(
+        self, target: str | None, *, dry_run: bool = False, on_progress: OnProgress | None = None
+    ) -> Document:
+        """Moves to a resume token or a time, or with None to now, and recounts every tenant."""
+        store = self.store
+        wait(schema.require_format(store))
+        at = None if target is None else moving.resolve(store, target)
+        plan = {**moving.plan(store, at), "dry_run": dry_run}
+        if dry_run:
+            return plan
+        moving.move(store, at)
+        self.run_job("backfill", None, on_progress)
+        return {**plan, "lifecycles": fleet.count_lifecycles(fleet.tenant_states(store))}
 
     @explained()
     def controls(self, tenant: TenantId) -> Controls:

@@ -135,6 +135,16 @@ async def missing_setup(store: Store) -> list[Document]:
     return commands
 
 
+def describe_command(command: Document) -> str:
+    """What a command of `missing_setup` adds, for people."""
+    if "create" in command:
+        return f"the collection {command['create']}"
+    if "collMod" in command:
+        return f"pre- and post-images on {command['collMod']}"
+    names = " and ".join(index["name"] for index in command["indexes"])
+    return f"the index {names} on {command['createIndexes']}"
+
+
 def _serves(have: Document, wanted: Document) -> bool:
     if have["name"] == wanted["name"]:
         return True
