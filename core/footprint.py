@@ -5,10 +5,12 @@ a value of an unexpected shape as it is, so that a classifier can refuse it.
 """
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from bson import CodecOptions, DBRef, Decimal128, Int64
 from bson.codec_options import DatetimeConversion, TypeDecoder, TypeRegistry
+from bson.decimal128 import create_decimal128_context
 
 from truetally.core.errors import InvalidCatalogue
 
@@ -64,15 +66,19 @@ def value_at(document: Any, path: str) -> Any:
 def plain_number(value: Any) -> Any:
     """The server groups 1, 1.0 and Decimal128("1.00") as one, so classifiers see them as one."""
     if isinstance(value, Decimal128):
-        exact = value.to_decimal()
-        if exact.is_finite() and exact == exact.to_integral_value():
-            return int(exact)
-        if not exact.is_finite():
-            return float("nan") if exact.is_nan() else float(exact)
-        return float(exact) if float(exact) == exact else exact
+        return _plain_decimal(value.to_decimal())
     if isinstance(value, Int64) or (isinstance(value, float) and value.is_integer()):
         return int(value)
     return value
+
+
+def _plain_decimal(exact: Decimal) -> Decimal | float | int:
+    if not exact.is_finite():
+        return float("nan") if exact.is_nan() else float(exact)
+    # Python refuses to print an integer of thousands of digits.
+    if exact == exact.to_integral_value() and (not exact or exact.adjusted() < 400):
+        return int(exact)
+    return float(exact) if float(exact) == exact else exact.normalize(create_decimal128_context())
 
 
 class _NumberDecoder(TypeDecoder):

@@ -12,6 +12,8 @@ from bson.binary import UUID_SUBTYPE
 Key = tuple[Any, ...]
 Buckets = dict[str, int]
 
+_MAX_ROW_PART = 200
+
 
 def spell(value: object) -> str:
     """The one text form of an id."""
@@ -39,7 +41,13 @@ def decode_key(text: str) -> Key:
 
 def encode_row(key: Key) -> str:
     """Rows are addressed by scope arguments, which are text, so 7 and "7" are one row."""
-    return encode_key(tuple(map(spell, key)))
+    return encode_key(tuple(map(_row_part, key)))
+
+
+def _row_part(value: object) -> str:
+    # A document may hold megabytes here, and rows are only ever looked up.
+    text = value if type(value) is str else spell(value)
+    return text if len(text) <= _MAX_ROW_PART else text[:_MAX_ROW_PART] + digest(text.encode())
 
 
 def encode_partition(value: object) -> str:

@@ -1,5 +1,6 @@
 """The id that documents are counted under, and its one spelling as text."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -14,6 +15,8 @@ from truetally.core.keys import spell
 
 TenantId = str | int | ObjectId | UUID | Binary
 MAX_TENANT_LENGTH = 1024
+# How the codec shows such bytes. No query could match the text that results.
+_INVALID_UTF_8 = re.compile(r"\\x[89a-f][0-9a-f]")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ class Tenant:
     def of(self, value: object) -> str | None:
         """The tenant that a stored value names. A value of another type names none."""
         if self.type is str:
-            return value if type(value) is str and len(value) <= MAX_TENANT_LENGTH else None
+            if type(value) is not str or len(value) > MAX_TENANT_LENGTH:
+                return None
+            return None if "\\" in value and _INVALID_UTF_8.search(value) else value
         if self.type is int:
             number = plain_number(value)
             return str(number) if type(number) is int and -(2**63) <= number < 2**63 else None

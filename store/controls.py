@@ -62,7 +62,7 @@ class Controls:
             raise StatisticsUnavailable()
         try:
             settings = declared.parse(self.settings_document)
-        except (ValueError, TypeError, KeyError) as error:
+        except Exception as error:  # the catalogue's own code, on another program's document
             raise InvalidSettings(
                 f"The document {self.tenant!r} in {declared.collection} cannot be read "
                 f"({error}). Correct it."
