@@ -1,6 +1,7 @@
 """What identifies a write across retries, and what it returns."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -8,6 +9,7 @@ from uuid import uuid4
 
 import bson
 from bson import CodecOptions
+from bson.errors import InvalidDocument
 
 from truetally.core.errors import InvalidCommand
 from truetally.core.keys import digest
@@ -58,7 +60,9 @@ def content_digest(content: Mapping[str, Any], codec: CodecOptions[Any]) -> str:
 
     def canonical(value: Any) -> Any:
         if isinstance(value, Mapping):
-            names = sorted(name for name in value if name.rpartition(".")[2] != "created_at")
+            names = sorted(
+                (it for it in value if str(it).rpartition(".")[2] != "created_at"), key=str
+            )
             return {name: canonical(value[name]) for name in names}
         if isinstance(value, list | tuple):
             return [canonical(item) for item in value]
@@ -69,7 +73,18 @@ def content_digest(content: Mapping[str, Any], codec: CodecOptions[Any]) -> str:
     def encoded(value: Any) -> bytes:
         return bson.encode({"": canonical(value)}, codec_options=codec)
 
-    return digest(encoded(content))
+    with storable():
+        return digest(encoded(content))
+
+
+@contextmanager
+def storable() -> Iterator[None]:
+    try:
+        yield
+    except (InvalidDocument, OverflowError, RecursionError, ValueError) as error:
+        raise InvalidCommand(
+            f"The change cannot be stored as BSON ({error!s:.200}). Correct that value."
+        ) from error
 
 
 def revision_of(document: Mapping[str, Any], codec: CodecOptions[Any]) -> str:

@@ -5,11 +5,19 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import bson
-from pymongo.errors import DuplicateKeyError
+from pymongo.errors import (
+    DocumentTooLarge,
+    DuplicateKeyError,
+    OperationFailure,
+    PyMongoError,
+    WriteError,
+)
 
 from truetally.core.classifier import Classifier, image_of
 from truetally.core.errors import (
     CommitUnknown,
+    DocumentExists,
+    InvalidCommand,
     OperationConflict,
     OperationTooOld,
     RevisionConflict,
@@ -21,10 +29,15 @@ from truetally.hook.operation import Operation, Receipt, content_digest, revisio
 from truetally.hook.writes import Write, Written
 from truetally.store import metrics
 from truetally.store.driver import done
+from truetally.store.failures import code_of, explain
 from truetally.store.ledger import new_entry
 from truetally.store.schema import require_format
 from truetally.store.store import Document, Session, Store
 from truetally.store.transactions import transact
+
+# BadValue, FailedToParse, TypeMismatch, Overflow, PathNotViable, ConflictingUpdateOperators,
+# DollarPrefixedFieldName, EmptyFieldName, ImmutableField, DocumentValidationFailure, too large.
+_BAD_CHANGE = {2, 9, 14, 15, 28, 40, 52, 56, 66, 121, 10334, 17419}
 
 
 class Recorder:
@@ -37,33 +50,46 @@ class Recorder:
         self, write: Write, given: Operation | str | None, session: Session | None
     ) -> Receipt:
         started = time.perf_counter()
-        if not self._is_checked:
-            await require_format(self._store)
-            self._is_checked = True
+        is_joined = session is not None and session.in_transaction
+        try:
+            if not self._is_checked:
+                await require_format(self._store)
+                self._is_checked = True
+            receipt = await self._once(write, given, session, is_joined)
+        except (PyMongoError, DocumentTooLarge) as error:
+            if refusal := _refusal(error):
+                raise refusal from error
+            # The caller's retry loop needs the driver's own error, with its labels.
+            if is_joined or not isinstance(error, PyMongoError):
+                raise
+            raise explain(error) from error
+        metrics.HOOK_SECONDS.observe(time.perf_counter() - started)
+        return receipt
+
+    async def _once(
+        self, write: Write, given: Operation | str | None, session: Session, is_joined: bool
+    ) -> Receipt:
         operation = Operation() if given is None else given
         if not isinstance(operation, Operation):
             operation = Operation(operation)
         digest = content_digest({"kind": write.kind, **write.content}, self._store.caller_codec)
 
-        async def write_once(session: Session) -> Receipt:
+        async def write_now(session: Session) -> Receipt:
             return await self._write(write, operation, digest, session)
 
         async def replay_or_write(session: Session) -> Receipt:
-            return await self._replay(operation, digest, session) or await write_once(session)
+            return await self._replay(operation, digest, session) or await write_now(session)
 
-        if session is not None and session.in_transaction:
+        if is_joined:
             # A duplicate key would abort the caller's transaction, so look first.
-            receipt = await (write_once if given is None else replay_or_write)(session)
-        else:
-            try:
-                receipt = await transact(self._store, write_once, session)
-            except (DuplicateKeyError, TruetallyError) as error:
-                # Repeats are rare, so the receipt is looked up only once the write has failed.
-                if given is None or isinstance(error, CommitUnknown):
-                    raise
-                receipt = await transact(self._store, replay_or_write, session)
-        metrics.HOOK_SECONDS.observe(time.perf_counter() - started)
-        return receipt
+            return await (write_now if given is None else replay_or_write)(session)
+        try:
+            return await transact(self._store, write_now, session)
+        except (OperationFailure, TruetallyError) as error:
+            # Repeats are rare, so the receipt is looked up only once the write has failed.
+            if given is None or isinstance(error, CommitUnknown):
+                raise
+            return await transact(self._store, replay_or_write, session)
 
     async def _write(
         self, write: Write, operation: Operation, digest: str, session: Session
@@ -115,7 +141,10 @@ class Recorder:
         margin = timedelta(seconds=self._store.config.min_receipt_seconds / 2)
         if datetime.now(UTC) - operation.created_at < margin:
             return
-        reclaimed = {"_id": {"$in": tenants}, "reclaimed_through": {"$gte": operation.created_at}}
+        reclaimed = {
+            "_id": {"$in": tenants or [None]},
+            "reclaimed_through": {"$gte": operation.created_at},
+        }
         if await done(self._store.revisions.find_one(reclaimed, session=session)):
             raise OperationTooOld(
                 f"The operation {operation.id!r} is older than the oldest receipt kept, so it may "
@@ -152,3 +181,13 @@ class Recorder:
             entry["revision_after"],
             replayed,
         )
+
+
+def _refusal(error: Exception) -> TruetallyError | None:
+    """The errors that are the fault of the change itself."""
+    detail = str((getattr(error, "details", None) or {}).get("errmsg", error))[:300]
+    if isinstance(error, DuplicateKeyError):
+        return DocumentExists(f"The change breaks a unique index ({detail}). Use another value.")
+    if isinstance(error, DocumentTooLarge | WriteError) or code_of(error) in _BAD_CHANGE:
+        return InvalidCommand(f"MongoDB refused the change ({detail}). Correct it.")
+    return None

@@ -10,6 +10,7 @@ from pymongo.collection import Collection
 from truetally.core.command import Command, Current
 from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidCommand
 from truetally.core.footprint import CODEC, value_at
+from truetally.hook.operation import storable
 from truetally.store.driver import done
 from truetally.store.store import Document, Session, Store
 from truetally.store.switches import read_switches
@@ -51,6 +52,9 @@ class Writes:
     def update(self, document_id: Any, update: Any, array_filters: Any) -> Write:
         content = {"id": document_id, "update": update, "array_filters": array_filters}
         given = self._as_stored(content)
+        is_pipeline = isinstance(given["update"], list)
+        if not (update and (is_pipeline or all(name.startswith("$") for name in update))):
+            raise InvalidCommand("An update holds operators such as $set, or is a pipeline.")
 
         async def change(session: Session, before: Document | None) -> Written:
             after = await done(
@@ -69,6 +73,8 @@ class Writes:
     def replace(self, document_id: Any, document: Mapping[str, Any]) -> Write:
         content = {"id": document_id, "document": document}
         given = self._as_stored(content)
+        if any(name.startswith("$") for name in document):
+            raise InvalidCommand("A replacement holds fields, not operators. Use `update`.")
 
         async def change(session: Session, before: Document | None) -> Written:
             found = _found(before, document_id)
@@ -167,7 +173,8 @@ class Writes:
 
     def _as_stored(self, value: Mapping[str, Any]) -> Document:
         """Applies the caller's codec, such as its UUID representation."""
-        return bson.decode(bson.encode(value, codec_options=self._store.caller_codec), CODEC)
+        with storable():
+            return bson.decode(bson.encode(value, codec_options=self._store.caller_codec), CODEC)
 
 
 def _found(document: Document | None, document_id: Any) -> Document:
