@@ -70,7 +70,6 @@ class Classifier:
         ]
         self._whole: dict[bytes, list[Outcome]] = {}
         self._parts: list[dict[bytes, Outcome]] = [{} for _ in self._families]
-        self._spelled: dict[str, str] = {}
         self._memo_bytes = 0
 
     def outcomes(self, footprint: bytes) -> list[Outcome]:
@@ -80,7 +79,7 @@ class Classifier:
     def _classify(self, footprint: bytes) -> list[Outcome]:
         if self._memo_bytes > _MEMO_BYTES:
             self._memo_bytes = 0
-            self._whole, self._spelled = {}, {}
+            self._whole = {}
             self._parts = [{} for _ in self._families]
         fields = bson.decode(footprint, CODEC)
         outcomes = []
@@ -88,26 +87,25 @@ class Classifier:
             part = bson.encode(prune(fields, cut) if cut else {}, codec_options=CODEC)
             outcome = known.get(part)
             if outcome is None:
-                outcome = known[part] = self._run(family, bson.decode(part, CLASSIFIER_CODEC))
-                self._memo_bytes += len(part) + 100 * len(outcome.counts) + 200
+                outcome = known[part] = run_classifier(family, bson.decode(part, CLASSIFIER_CODEC))
+                self._memo_bytes += len(part) + 200 * len(outcome.counts) + 200
             outcomes.append(outcome)
         self._whole[footprint] = outcomes
         self._memo_bytes += len(footprint) + 200
         return outcomes
 
-    def _run(self, family: Family, fields: dict[str, Any]) -> Outcome:
-        assert family.classify
-        share = self._spelled.setdefault
-        counts = []
-        try:
-            for bucket, amount, row in family.classify(fields):
-                if type(amount) is not int:
-                    raise Unclassified(f"the amount for {bucket!r} is not an integer")
-                row_text, bucket_text = encode_row(_key(row)), encode_key(_key(bucket))
-                counts.append((share(row_text, row_text), share(bucket_text, bucket_text), amount))
-        except Exception as error:  # one document must never stop the stream
-            return Outcome([(UNCLASSIFIED_ROW, "[]", 1)], _fault(error))
-        return Outcome(counts)
+
+def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
+    assert family.classify
+    counts = []
+    try:
+        for bucket, amount, row in family.classify(fields):
+            if type(amount) is not int:
+                raise Unclassified(f"the amount for {bucket!r} is not an integer")
+            counts.append((encode_row(_key(row)), encode_key(_key(bucket)), amount))
+    except Exception as error:  # one document must never stop the stream
+        return Outcome([(UNCLASSIFIED_ROW, "[]", 1)], _fault(error))
+    return Outcome(counts)
 
 
 def _key(key: Any) -> tuple[Any, ...]:
@@ -119,8 +117,5 @@ def _key(key: Any) -> tuple[Any, ...]:
 
 
 def _fault(error: Exception) -> str:
-    if isinstance(error, Unclassified):
-        return error.field[:200]
-    if isinstance(error, KeyError) and error.args:
-        return str(error.args[0])[:200]
-    return f"{type(error).__name__}: {error}"[:200]
+    names_field = isinstance(error, Unclassified | KeyError) and error.args
+    return (str(error.args[0]) if names_field else f"{type(error).__name__}: {error}")[:200]

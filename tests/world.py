@@ -53,7 +53,7 @@ def fail_point(client, name, mode, **data):
 class World:
     def __init__(self, database, uri, **settings):
         self.database, self.uri = database, uri
-        self.settings = {"lease_seconds": 4, **settings}
+        self.settings = {"lease_seconds": 4, "catch_up_seconds": 20, **settings}
         self.config = Config(**self.settings)
         self.parts = database, CATALOGUE, self.config
         self.studies, self.projects = database.studies, database.projects

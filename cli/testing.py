@@ -1,0 +1,148 @@
+"""For catalogue authors: checks a catalogue's stored, live and moved counts against each other."""
+
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from uuid import uuid4
+
+import bson
+from pymongo import MongoClient
+from pymongo.database import Database
+
+from truetally.cli import local
+from truetally.core.catalogue import Catalogue
+from truetally.core.classifier import image_of, run_classifier
+from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune
+from truetally.core.selection import Selection, SelectionLike, as_selection
+from truetally.hook import Hook
+from truetally.projector import Admin
+from truetally.reader import SYSTEM, Reader
+from truetally.store.config import Config
+from truetally.store.store import Document
+
+_UNLIMITED = 1 << 30
+
+
+def check_catalogue(
+    catalogue: Catalogue,
+    documents: Iterable[Mapping[str, Any]],
+    *,
+    settings: Iterable[Mapping[str, Any]] = (),
+    selections: Iterable[SelectionLike] = (),
+    uri: str | None = None,
+    seed: int = 0,
+) -> None:
+    """Raises AssertionError at the first disagreement.
+
+    `documents` are samples of the source, and `settings` their tenants' settings documents.
+    Every scope that the catalogue can list is compared, and also `selections`. It all happens in
+    a scratch database on the server at `uri`, or on the local MongoDB.
+    """
+    with _scratch_database(uri) as database, ExitStack() as exits:
+        samples = [
+            bson.decode(
+                bson.encode({**it, "_id": number}, codec_options=database.codec_options), CODEC
+            )
+            for number, it in enumerate(documents)
+        ]
+        if len(samples) < 2:
+            raise AssertionError("Give at least two sample documents.")
+        tenants = sorted({_check_sample(catalogue, sample) for sample in samples})
+        trial = _Trial(database, catalogue, exits, tenants, list(map(as_selection, selections)))
+        trial.run(samples, list(settings), random.Random(seed))
+
+
+@contextmanager
+def _scratch_database(uri: str | None) -> Iterator[Database[Document]]:
+    client: MongoClient[Document] = MongoClient(uri or local.start(), uuidRepresentation="standard")
+    name = f"truetally_check_{uuid4().hex[:16]}"
+    with client:
+        try:
+            yield client[name]
+        finally:
+            client.drop_database(name)
+
+
+def _check_sample(catalogue: Catalogue, sample: Document) -> str:
+    where, tenant = f"sample {sample['_id']}", catalogue.tenant
+    image = image_of(catalogue, sample)
+    if image is None:
+        raise AssertionError(f"{where} has no {tenant.type.__name__} at {tenant.path}.")
+    whole = bson.decode(bson.encode(sample), CLASSIFIER_CODEC)
+    for family in catalogue.stored:
+        footprint = prune(whole, family.tree) if family.tree else {}
+        first, second, unpruned = (
+            run_classifier(family, it) for it in (footprint, footprint, whole)
+        )
+        if first.counts != second.counts:
+            raise AssertionError(f"{family.name} counts {where} differently each time.")
+        if first.counts != unpruned.counts:
+            raise AssertionError(f"{family.name} reads a field of {where} outside its footprint.")
+        if first.fault is not None:
+            raise AssertionError(f"{family.name} cannot classify {where}: {first.fault}")
+    return image.tenant
+
+
+class _Trial:
+    def __init__(
+        self,
+        database: Database[Document],
+        catalogue: Catalogue,
+        exits: ExitStack,
+        tenants: list[str],
+        selections: list[Selection],
+    ) -> None:
+        limits = ("selections", "selection_bytes", "pending_entries", "entry_moves", "entry_rows")
+        unlimited: Document = {f"max_{name}": _UNLIMITED for name in limits}
+        config = Config(**unlimited, writers="any", catch_up_seconds=60)
+        self._admin = Admin(database, catalogue, config)
+        self._hook = Hook(database, catalogue, config)
+        self._tenants = tenants
+        self._selections = selections
+        self._readers = {
+            "stream": exits.enter_context(Reader(database, catalogue, config)),
+            "ledger": Reader(
+                database, catalogue, config.model_copy(update={"writers": "declared"})
+            ),
+        }
+
+    def run(
+        self, samples: list[Document], settings: list[Mapping[str, Any]], rng: random.Random
+    ) -> None:
+        store, hook, half = self._admin.store, self._hook, len(samples) // 2
+        self._admin.init()
+        if store.settings is not None and settings:
+            store.settings.insert_many(dict(it) for it in settings)
+        store.source.insert_many(samples[:half])
+        for tenant in self._tenants:
+            self._admin.enable(tenant)
+        self._compare("the backfill")
+        for sample in samples[half:]:
+            hook.insert(sample)
+        self._compare("inserts")
+        for sample in rng.sample(samples, half):
+            hook.replace(sample["_id"], {**rng.choice(samples), "_id": sample["_id"]})
+        self._compare("replacements")
+        for sample in rng.sample(samples, half):
+            hook.delete(sample["_id"])
+        self._compare("deletions")
+        for tenant in self._tenants:
+            for family, report in self._admin.audit(tenant)["families"].items():
+                if report["result"] != "InParity":
+                    raise AssertionError(f"The folded rows of {family} for {tenant}: {report}")
+        self._compare("the fold")
+
+    def _compare(self, step: str) -> None:
+        for tenant in self._tenants:
+            first = self._readers["stream"]
+            selections = [*self._selections, *first.describe(tenant, caller=SYSTEM)["selections"]]
+            live = first.query(tenant, selections, caller=SYSTEM, live=True)
+            for source, reader in self._readers.items():
+                where = f"After {step}, for {tenant}, rows plus the {source}"
+                stored = reader.query(tenant, selections, caller=SYSTEM)
+                if stored.fallback_reason:
+                    raise AssertionError(f"{where} were not served: {stored.fallback_reason}")
+                for ours, theirs in zip(stored.blocks, live.blocks, strict=True):
+                    if ours.values != theirs.values:
+                        raise AssertionError(f"{where} give {ours}, and live gives {theirs.values}")
