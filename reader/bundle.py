@@ -66,7 +66,7 @@ class Bundle:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        return [Block(**block) for block in _parse(self.blocks_json)]
+        return [Block(**block) for block in parse_json(self.blocks_json)]
 
     def __getitem__(self, selection: SelectionLike) -> dict[str, Any]:
         wanted = as_selection(selection)
@@ -78,11 +78,11 @@ class Bundle:
     def __iter__(self) -> Iterator[Block]:
         return iter(self.blocks)
 
-    def to_json(self) -> bytes:
-        return orjson.dumps({**self._header(), "blocks": orjson.Fragment(self.blocks_json)})
+    def to_json(self, **more: object) -> bytes:
+        return orjson.dumps({**self._header(), **more, "blocks": orjson.Fragment(self.blocks_json)})
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._header(), "blocks": _parse(self.blocks_json)}
+        return {**self._header(), "blocks": parse_json(self.blocks_json)}
 
     def _header(self) -> Mapping[str, Any]:
         return {name: getattr(self, name) for name in _HEADER}
@@ -92,7 +92,7 @@ _HEADER = [field.name for field in fields(Bundle) if field.name != "blocks_json"
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def _parse(encoded: bytes) -> Any:
+def parse_json(encoded: bytes) -> Any:
     # orjson would round a sum beyond 64 bits to a float.
     is_huge = b"0" * 19 in encoded.translate(_DIGITS_AS_ZEROS)
     return json.loads(encoded) if is_huge else orjson.loads(encoded)

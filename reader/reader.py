@@ -1,7 +1,7 @@
 """The read library. `AsyncReader` holds the logic, and `Reader` runs it on a blocking client."""
 
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import cache, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
@@ -10,12 +10,17 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.tenant import TenantId
 from truetally.reader.bundle import Bundle
+from truetally.reader.export import Export, Format
+from truetally.reader.history import Archive, HistoryPage, Place, check_limit
+from truetally.reader.notifications import Notification, Notifications, Subscription
+from truetally.reader.notifications_hub import Hub
 from truetally.reader.permissions import Permissions
 from truetally.reader.query import Query
 from truetally.reader.selections import Selections, resolve
 from truetally.store import jobs, metrics
 from truetally.store.config import Config
 from truetally.store.driver import wait
+from truetally.store.history import labels_of
 from truetally.store.observation import Observation
 from truetally.store.observer import Observer
 from truetally.store.store import AnyDatabase, Document, Store
@@ -37,6 +42,7 @@ class AsyncReader:
     ) -> None:
         self.store = Store(database, catalogue, config, blocking=self._blocking)
         self._observer = Observer(self.store)
+        self._hub = Hub(self._observer)
 
     async def query(
         self,
@@ -66,8 +72,7 @@ class AsyncReader:
             observation, permissions = await self.enter(tenant, caller)
             targets = map(catalogue.resolve, await observation.selections())
             allowed = [it.selection for it in targets if permissions.may_read(it)]
-            declared = catalogue.settings
-            labels = declared.labels(observation.controls.settings) if declared else {}
+            labels = labels_of(catalogue, observation.controls)
             scopes = {"", *(selection.scope for selection in allowed)}
             return {
                 "selections": [selection._asdict() for selection in allowed],
@@ -76,6 +81,70 @@ class AsyncReader:
             }
 
         return await self._observer.retrying(read)
+
+    async def history(
+        self,
+        tenant: TenantId,
+        selections: Selections = None,
+        *,
+        caller: Caller,
+        limit: int = 20,
+        cursor: str | None = None,
+    ) -> HistoryPage:
+        """Checkpoints, newest first, under today's permissions. With no selection, the overview."""
+        store = self.store
+        targets = resolve(store.catalogue, store.config, selections)
+        check_limit(store.config, limit, len(targets))
+        place = Place.of(cursor)
+
+        async def read() -> HistoryPage:
+            archive = Archive(store, *await self.enter(tenant, caller), targets)
+            return await archive.page(limit, place)
+
+        return await self._observer.retrying(read)
+
+    async def checkpoint(
+        self, tenant: TenantId, checkpoint_id: str, selections: Selections = None, *, caller: Caller
+    ) -> Bundle:
+        """One checkpoint. Raises HistoryCheckpointUnavailable if it can no longer be read."""
+        store = self.store
+        targets = resolve(store.catalogue, store.config, selections)
+
+        async def read() -> Bundle:
+            archive = Archive(store, *await self.enter(tenant, caller), targets)
+            return await archive.bundle(await archive.manifest(checkpoint_id), whole=True)
+
+        return await self._observer.retrying(read)
+
+    async def export(
+        self,
+        tenant: TenantId,
+        *,
+        caller: Caller,
+        format: Format = "csv",
+        selections: Selections = None,
+        checkpoint_id: str | None = None,
+        history: bool = False,
+    ) -> bytes:
+        """For an admin: every scope, or those named, now, at one checkpoint or at all of them."""
+        name = self.store.catalogue.tenant.text(tenant)
+        export = Export(self._observer, name, caller, format, selections, checkpoint_id, history)
+        return await self._observer.retrying(export.write)
+
+    async def subscribe(
+        self, tenant: TenantId, *, caller: Caller, after: str | None = None
+    ) -> Subscription:
+        """Authorises, then hears of every later change, and of those after the revision `after`."""
+        name = self.store.catalogue.tenant.text(tenant)
+        return await self._observer.retrying(lambda: self._hub.subscribe(name, caller, after))
+
+    async def notifications(
+        self, tenant: TenantId, *, caller: Caller, after: str | None = None
+    ) -> AsyncGenerator[Notification, None]:
+        """`subscribe` as a plain async iterator, which starts when it is first awaited."""
+        async with await self.subscribe(tenant, caller=caller, after=after) as subscription:
+            async for notification in subscription:
+                yield notification
 
     async def request_job(
         self, tenant: TenantId, kind: Literal["audit", "rebuild", "checkpoint"], *, caller: Caller
@@ -107,7 +176,8 @@ class AsyncReader:
         return observation, Permissions(catalogue, observation.controls, caller)
 
     async def close(self) -> None:
-        """Closes the change cursor. The client stays open."""
+        """Ends all subscriptions and closes the change cursor. The client stays open."""
+        await self._hub.close()
         await self._observer.close()
 
     async def __aenter__(self) -> Self:
@@ -149,9 +219,24 @@ class Reader:
 
     query = _blocking(AsyncReader.query)
     describe = _blocking(AsyncReader.describe)
+    history = _blocking(AsyncReader.history)
+    checkpoint = _blocking(AsyncReader.checkpoint)
+    export = _blocking(AsyncReader.export)
     request_job = _blocking(AsyncReader.request_job)
     job = _blocking(AsyncReader.job)
     close = _blocking(AsyncReader.close)
+
+    def notifications(
+        self,
+        tenant: TenantId,
+        *,
+        caller: Caller,
+        after: str | None = None,
+        timeout: float | None = None,
+    ) -> Notifications:
+        """Subscribes at once. Iteration ends after `timeout` seconds without a notification."""
+        subscription = wait(self._inner.subscribe(tenant, caller=caller, after=after))
+        return Notifications(subscription, timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,133 @@
+"""An admin's export: the present, one checkpoint or the whole history."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from truetally.core.access import Caller
+from truetally.core.catalogue import Target
+from truetally.core.errors import InvalidSelection, StatisticsResponseCapacityExceeded
+from truetally.core.lifecycle import FallbackReason
+from truetally.reader.bundle import Answer, Bundle, current_bundle
+from truetally.reader.export_forms import CsvForm, JsonForm
+from truetally.reader.history import Archive, HistoryCheckpointUnavailable, Place, Unreadable
+from truetally.reader.permissions import Permissions
+from truetally.reader.selections import Selections, resolve
+from truetally.store.config import Config
+from truetally.store.feed import Unprovable
+from truetally.store.history import every_target, labels_of
+from truetally.store.observation import Observation, closures_of, families_of
+from truetally.store.observer import Observer
+
+Format = Literal["csv", "json"]
+
+_FORMS: dict[str, type[CsvForm | JsonForm]] = {"csv": CsvForm, "json": JsonForm}
+# An export is built in memory. It may be this many times the largest checkpoint.
+_CHECKPOINTS_PER_EXPORT = 4
+
+
+def _export_limits(config: Config) -> Config:
+    most = _CHECKPOINTS_PER_EXPORT * config.max_checkpoint_bytes
+    return config.model_copy(
+        update={
+            "max_selections": sys.maxsize - 1,
+            "max_selection_bytes": most,
+            "max_response_bytes": most,
+        }
+    )
+
+
+@dataclass
+class Export:
+    observer: Observer
+    tenant: str
+    caller: Caller
+    format: Format
+    selections: Selections
+    checkpoint_id: str | None
+    history: bool
+
+    def __post_init__(self) -> None:
+        if self.format not in tuple(_FORMS):
+            raise InvalidSelection(f"There is no format {self.format!r:.40}. Choose csv or json.")
+        if self.history and self.checkpoint_id is not None:
+            raise InvalidSelection("Export either one checkpoint or the history, not both.")
+        self._store = store = self.observer.store
+        self._config = _export_limits(store.config)
+        self._targets = resolve(store.catalogue, self._config, self.selections)
+
+    async def write(self) -> bytes:
+        observation = await self.observer.observe(self.tenant)
+        permissions = self._admit(observation)
+        form = _FORMS[self.format](self._store.catalogue, self.tenant)
+        if not self.history and self.checkpoint_id is None:
+            return form.single(await self._part(form, *await self._current(observation)))
+        archive = Archive(
+            self._store,
+            observation,
+            permissions,
+            self._targets,
+            default="selections",
+            config=self._config,
+        )
+        if self.checkpoint_id is None:
+            return await self._history(form, archive)
+        manifest = await archive.manifest(self.checkpoint_id)
+        bundle = await archive.bundle(manifest, whole=True)
+        labels = await archive.context(manifest, "labels")
+        return form.single(await self._part(form, bundle, labels))
+
+    def _admit(self, observation: Observation) -> Permissions:
+        permissions = Permissions(self._store.catalogue, observation.controls, self.caller)
+        permissions.require_admin()
+        return permissions
+
+    async def _history(self, form: CsvForm | JsonForm, archive: Archive) -> bytes:
+        place = Place.of(None)
+        manifests = await archive.manifests(place)
+        parts, size = [], 0
+        for manifest in manifests:
+            item: Bundle | Unreadable
+            try:
+                item = await archive.bundle(manifest)
+                labels = await archive.context(manifest, "labels")
+            except HistoryCheckpointUnavailable as error:
+                item, labels = error.item, {}
+            parts.append(await self._part(form, item, labels))
+            size += len(parts[-1])
+            if size > self._config.max_response_bytes:
+                raise StatisticsResponseCapacityExceeded(
+                    f"The export is over {self._config.max_response_bytes} bytes. "
+                    "Name the selections that you need, or export one checkpoint at a time."
+                )
+        return form.series(parts, place.gaps(manifests))
+
+    async def _part(
+        self, form: CsvForm | JsonForm, item: Bundle | Unreadable, labels: dict[str, str]
+    ) -> bytes:
+        return await self._store.driver.compute(form.part, item, labels)
+
+    async def _current(self, observation: Observation) -> tuple[Bundle, dict[str, str]]:
+        catalogue, reason = self._store.catalogue, None
+        targets = await self._chosen(observation)
+        try:
+            blocks = await observation.stored_blocks(targets)
+            if observation.controls.switches.is_on("shadow"):
+                raise Unprovable(FallbackReason.SHADOW)
+        except Unprovable as unprovable:
+            reason = unprovable.reason
+            # The shared calculation has a later snapshot, so the scopes are listed again.
+            observation = await self.observer.observe_live(self.tenant, closures_of(targets))
+            blocks = await observation.live_blocks(await self._chosen(observation))
+        answer = Answer.of(blocks, self._config)
+        bundle = current_bundle(observation, answer, catalogue.version, reason)
+        return bundle, labels_of(catalogue, observation.controls)
+
+    async def _chosen(self, observation: Observation) -> Sequence[Target]:
+        permissions = self._admit(observation)
+        permissions.require(self._targets)
+        targets = self._targets or await every_target(self._store.catalogue, observation)
+        readable = list(filter(permissions.may_read, targets))
+        observation.controls.refuse_rewrites(families_of(readable))
+        return readable

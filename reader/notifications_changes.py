@@ -1,0 +1,124 @@
+"""What changed for a tenant, from the cursor's events, from stored revisions, or by polling."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.classifier import Classifier
+from truetally.core.errors import InvalidSettings, StatisticsUnavailable
+from truetally.core.keys import encode_partition
+from truetally.core.moves import Change, Moves
+from truetally.core.times import ClusterTime, from_timestamp
+from truetally.store.controls import Controls, read_controls
+from truetally.store.cursor import Event
+from truetally.store.observation import Observation
+from truetally.store.store import Document, Store, read_at
+
+# The time of the last change, by family or under one of the two keys that no family can have.
+Changes = dict[str, ClusterTime]
+PROJECT, GLOBAL = "*project", "*global"
+
+# Entries do not commit in the order of their stamps, so a poll looks beyond the newest.
+_RECENT_ENTRIES = 100
+
+
+class News(NamedTuple):
+    """A tenant through the time `at`. It is replaced whole and never changed."""
+
+    at: ClusterTime
+    controls: Controls
+    changes: Changes
+
+
+def coalesce(*parts: Changes) -> Changes:
+    """The latest time of each key, without the families that a wider change covers."""
+    merged: Changes = {}
+    for part in parts:
+        for key, at in part.items():
+            merged[key] = max(at, merged.get(key, 0))
+    covered = max(merged.get(PROJECT, 0), merged.get(GLOBAL, 0))
+    return {key: at for key, at in merged.items() if at > covered or key in (PROJECT, GLOBAL)}
+
+
+def in_events(
+    catalogue: Catalogue, classifier: Classifier, controls: Controls, events: Sequence[Event]
+) -> Changes:
+    """The families that the events move. This needs no projector and no stored counts."""
+    tenant, hidden = controls.tenant, _hidden(controls)
+    visible = (
+        event
+        for event in events
+        if isinstance(event, Change)
+        and any(it and it.tenant == tenant and it.partition not in hidden for it in event[1:3])
+    )
+    moved = Moves(classifier).record(visible).moved_at
+    return _with_users(catalogue, {name: at for (of, name), at in moved.items() if of == tenant})
+
+
+def since(catalogue: Catalogue, observation: Observation, after: ClusterTime) -> Changes:
+    """What changed after a time that the cursor no longer reaches. In doubt, everything."""
+    known = observation.snapshot.changed_at
+    if after > observation.at or not known.keys() >= {"", *catalogue.definitions}:
+        return {PROJECT: observation.at}
+    changes = coalesce({PROJECT: known[""]}, _with_users(catalogue, known))
+    return {key: at for key, at in changes.items() if at > after}
+
+
+def missed(catalogue: Catalogue, observation: Observation, last_id: ClusterTime) -> Changes:
+    """Several notifications can share a revision, and the client may have only some of them."""
+    later = since(catalogue, observation, last_id)
+    inclusive = since(catalogue, observation, last_id - 1)
+    return inclusive if len(inclusive) > 1 else later
+
+
+def _with_users(catalogue: Catalogue, stored: Mapping[str, ClusterTime]) -> Changes:
+    times = {
+        name: max((stored.get(used, 0) for used in family.closure), default=0)
+        for name, family in catalogue.families.items()
+    }
+    return {name: at for name, at in times.items() if at}
+
+
+def _hidden(controls: Controls) -> Container[str | None]:
+    try:
+        return controls.hidden
+    except (InvalidSettings, StatisticsUnavailable):
+        return ()
+
+
+class Marks(NamedTuple):
+    """What a reader with no cursor can see of a tenant's changes."""
+
+    controls: Controls
+    entries: list[Document]
+
+    @classmethod
+    async def read(cls, store: Store, tenant: str, at: ClusterTime) -> "Marks":
+        recent: list[Document] = [
+            {"$match": {"tenants": tenant}},
+            {"$sort": {"recorded_at": -1}},
+            {"$limit": _RECENT_ENTRIES},
+            {"$project": {"partition": 1, "is_idle": {"$eq": ["$moves", []]}}},
+        ]
+        return cls(await read_controls(store, tenant, at), await read_at(store.ledger, recent, at))
+
+    def changed_key(self, earlier: "Marks", told_through: ClusterTime) -> str | None:
+        """Never a family: a poll knows no change's own time, so it could not be resumed from."""
+        now, then = self.controls, earlier.controls
+        if (now.switches, now.build) != (then.switches, then.build):
+            return GLOBAL
+        if (now.configuration_digest, now.state) != (then.configuration_digest, then.state):
+            return PROJECT
+        folded = _last_folded_change(now)
+        if folded > max(told_through, _last_folded_change(then)):
+            return PROJECT
+        seen, hidden = {repr(entry["_id"]) for entry in earlier.entries}, _hidden(now)
+        for entry in self.entries:
+            is_hidden = "partition" in entry and encode_partition(entry["partition"]) in hidden
+            if not (entry["is_idle"] or is_hidden or repr(entry["_id"]) in seen):
+                return PROJECT
+        return None
+
+
+def _last_folded_change(controls: Controls) -> ClusterTime:
+    return max(map(from_timestamp, controls.revisions.get("changed", {}).values()), default=0)
