@@ -141,8 +141,9 @@ class Recorder:
         margin = timedelta(seconds=self._store.config.min_receipt_seconds / 2)
         if datetime.now(UTC) - operation.created_at < margin:
             return
+        owners: list[str | None] = [*tenants] or [None]
         reclaimed = {
-            "_id": {"$in": tenants or [None]},
+            "_id": {"$in": owners},
             "reclaimed_through": {"$gte": operation.created_at},
         }
         if await done(self._store.revisions.find_one(reclaimed, session=session)):
