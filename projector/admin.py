@@ -9,7 +9,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import MissingPrivilege, TruetallyError
 from truetally.core.tenant import TenantId
 from truetally.projector.daemon import Projector
-from truetally.projector.upkeep import fleet, moving, position, status
+from truetally.projector.upkeep import doctor, fleet, installation, moving, position, script, status
 from truetally.store import clock, jobs, ledger, schema, switches
 from truetally.store.config import Config
 from truetally.store.controls import Controls, read_controls
@@ -29,7 +29,25 @@ class Admin:
     @explained()
     def init(self) -> list[Document]:
         """Creates what is missing, and returns the commands that it ran."""
-        return wait(schema.initialise(self.store))
+        return installation.install(self.store)
+
+    def setup_plan(self) -> Document:
+        """The commands of `init`, and those that create the roles. It needs no server."""
+        return script.setup_plan(self.store)
+
+    @explained()
+    def uninstall(self, *, dry_run: bool = False) -> Document:
+        """Reverses `init`, and says what it `removed` and what it `kept`."""
+        removal = installation.plan_removal(self.store)
+        report = {**removal.report(self.store), "dry_run": dry_run}
+        if not dry_run:
+            installation.remove(self.store, removal)
+        return report
+
+    @explained()
+    def doctor(self, role: str = "projector") -> list[Document]:
+        """Checks the server, the set-up, and that this user has the role's privileges."""
+        return [check._asdict() for check in doctor.examine(self.store, role)]
 
     @explained()
     def enable(self, tenant: TenantId) -> Document:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -13,7 +13,9 @@ from prometheus_client.registry import Collector
 
 from truetally.core.errors import InvalidConfiguration
 from truetally.core.keys import to_json
+from truetally.projector.daemon import Projector
 from truetally.projector.health import Health
+from truetally.projector.upkeep.gauges import DatabaseGauges
 
 
 class _HealthCollector(Collector):
@@ -37,8 +39,8 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serve_endpoints(health: Health, host: str, port: int) -> Iterator[None]:
-    metrics = make_wsgi_app()
+def serve_endpoints(projector: Projector, host: str, port: int) -> Iterator[None]:
+    health, metrics = projector.health, make_wsgi_app()
 
     def application(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -57,12 +59,11 @@ def serve_endpoints(health: Health, host: str, port: int) -> Iterator[None]:
         raise InvalidConfiguration(
             f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --metrics-port."
         ) from error
-    collector = _HealthCollector(health)
-    REGISTRY.register(collector)
-    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
-    try:
+    gauges = DatabaseGauges(projector.store, health)
+    with server, ExitStack() as exits, gauges.measuring():
+        for collector in (_HealthCollector(health), gauges):
+            REGISTRY.register(collector)
+            exits.callback(REGISTRY.unregister, collector)
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        exits.callback(server.shutdown)
         yield
-    finally:
-        server.shutdown()
-        server.server_close()
-        REGISTRY.unregister(collector)

@@ -16,7 +16,7 @@ from truetally.store.failures import NEEDS_REPLICA_SET, Code, is_denied
 from truetally.store.store import SIMPLE, Document, Store, listed
 
 FORMAT_VERSION = 1
-_WIRE_VERSION_OF_7_0 = 21
+WIRE_VERSION_OF_7_0 = 21
 _IMAGES = "changeStreamPreAndPostImages"
 _DAY = 24 * 3600
 
@@ -60,6 +60,25 @@ def source_index(store: Store) -> Document:
     return {"name": store.prefix + "tenant", "key": dict.fromkeys(paths, 1), "collation": SIMPLE}
 
 
+def wanted_indexes(store: Store) -> dict[str, list[Document]]:
+    """Every collection that must exist, by its full name."""
+    wanted = {store.prefix + name: indexes for name, indexes in INDEXES.items()}
+    wanted[store.source.name] = [source_index(store)]
+    if store.settings is not None:
+        wanted[store.settings.name] = []
+    return wanted
+
+
+def installation(store: Store, owns_images: bool) -> Document:
+    """The control document that says what `uninstall` may take from the source."""
+    return {
+        "_id": "installed",
+        "source": store.source.name,
+        "indexes": [source_index(store)["name"]],
+        "owns_images": owns_images,
+    }
+
+
 def images_command(store: Store, enabled: bool = True) -> Document:
     return {"collMod": store.source.name, _IMAGES: {"enabled": enabled}}
 
@@ -97,15 +116,13 @@ async def check_server(store: Store) -> None:
     hello = await done(store.database.command("hello"))
     if "setName" not in hello and hello.get("msg") != "isdbgrid":
         raise UnsupportedServer(NEEDS_REPLICA_SET)
-    if hello["maxWireVersion"] < _WIRE_VERSION_OF_7_0:
+    if hello["maxWireVersion"] < WIRE_VERSION_OF_7_0:
         raise UnsupportedServer("Truetally needs MongoDB 7.0 or later. Upgrade the server.")
 
 
 async def collections(store: Store) -> dict[str, Document]:
     """The server's description of each collection that we use and that exists."""
-    names = [store.source.name, *(store.prefix + name for name in INDEXES)]
-    if store.settings is not None:
-        names.append(store.settings.name)
+    names = list(wanted_indexes(store))
     found = await listed(store.database.list_collections(filter={"name": {"$in": names}}))
     return {collection["name"]: collection for collection in found}
 
@@ -119,10 +136,7 @@ async def missing_setup(store: Store) -> list[Document]:
             f"{store.source.name} is a {source['type']}, which has no change stream. "
             "Point the catalogue at a plain collection."
         )
-    wanted = {store.prefix + name: indexes for name, indexes in INDEXES.items()}
-    wanted[store.source.name] = [source_index(store)]
-    if store.settings is not None:
-        wanted[store.settings.name] = []
+    wanted = wanted_indexes(store)
     commands: list[Document] = [{"create": name} for name in wanted if name not in existing]
     if not has_images(source):
         commands.append(images_command(store))
@@ -159,6 +173,8 @@ async def initialise(store: Store) -> list[Document]:
     if stamp is not None:
         check_format(store, stamp)
     commands = await missing_setup(store)
+    with suppress(DuplicateKeyError):
+        await done(store.control.insert_one(installation(store, images_command(store) in commands)))
     for command in commands:
         try:
             await done(store.database.command({**command, "writeConcern": {"w": "majority"}}))

@@ -17,5 +17,5 @@ def run(app: App, metrics_port: int | None, metrics_host: str) -> None:
     log_to_stderr()
     projector = Projector(*app.parts)
     if metrics_port:
-        app.exits.enter_context(serve_endpoints(projector.health, metrics_host, metrics_port))
+        app.exits.enter_context(serve_endpoints(projector, metrics_host, metrics_port))
     projector.run()

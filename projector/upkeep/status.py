@@ -20,7 +20,7 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
     found, place = position.probe_if_permitted(store, stored), position.describe(store, stored)
     lag = _lag(store, holder, found, place["age_seconds"])
     projects = list(tenant_states(store, tenants))
-    operations: list[Document] = []
+    operations = unfinished_operations(store)
     return {
         "lease_holder": holder,
         "lag_seconds": lag,
@@ -38,6 +38,20 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
             *_project_problems(projects),
         ],
     }
+
+
+def unfinished_operations(store: Store) -> list[Document]:
+    found = store.own("operations").find({"finished_at": {"$exists": False}})
+    return [
+        {
+            "id": it["_id"],
+            "project": it["tenant"],
+            "kind": it["kind"],
+            "state": it["state"],
+            "abandoned": False,
+        }
+        for it in found
+    ]
 
 
 def _lag(
