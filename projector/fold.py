@@ -18,7 +18,7 @@ from truetally.store.driver import wait
 from truetally.store.rows import Applied, add_to_rows
 from truetally.store.store import Document, Session, Store
 from truetally.store.switches import read_switches
-from truetally.store.tenants import OVER_CAPACITY, TenantState, invalidate, read_tenants
+from truetally.store.tenants import OVER_CAPACITY, TenantState, invalidate, read_build
 
 
 class Batch(NamedTuple):
@@ -46,7 +46,7 @@ class PositionMoved(Exception):
 
 
 class TooManyRows(Exception):
-    pass
+    """The batch writes more documents than one transaction should."""
 
 
 def fold(
@@ -54,24 +54,28 @@ def fold(
 ) -> bool:
     """Returns whether some tenant now needs a repair.
 
-    With `give_up`, the batch's tenants are made Stale instead, to be recounted.
+    With `give_up`, the batch's tenants are made Stale instead, to be recounted. If even that
+    raises TooManyRows, only a restart of the stream gets past the batch.
     """
     changes = [event for event in batch.events if isinstance(event, Change)]
     signals = [event for event in batch.events if isinstance(event, Signal)]
-    _move_position(store, session, batch, signals)
     entries = [signal.value for signal in signals if signal.kind == "entry"]
-    wait(ledger.settle(store, session, entries, batch.through))
-    needs_repair = any(signal.kind in ("tenant", "fleet") for signal in signals)
     touched = {image.tenant for change in changes for image in change[1:3] if image}
     touched.update(signal.tenant for signal in signals if signal.kind == "tenant")
+    if max(len(entries), len(touched)) > store.config.max_fold_rows:
+        raise TooManyRows
+    _move_position(store, session, batch, signals)
+    wait(ledger.settle(store, session, entries, batch.through))
+    needs_repair = any(signal.kind in ("tenant", "fleet") for signal in signals)
     if not touched:
         return needs_repair
     selector = {"_id": {"$in": list(touched)}}
     if give_up:
         wait(invalidate(store, session, selector, "transaction-too-large"))
         return True
-    states = wait(read_tenants(store, selector, session))
-    _register(store, session, touched - states.keys())
+    documents = store.tenants.find(selector, session=session).to_list()
+    _register(store, session, touched - {it["_id"] for it in documents})
+    states = _readable_states(store, session, documents)
     moves = _moves(classifier, changes, states)
     rows = moves.stored()
     if len(rows) > store.config.max_fold_rows:
@@ -80,6 +84,20 @@ def fold(
     distrust(store, session, _while_fresh(applied, states))
     _note_revisions(store, session, batch, moves, rows, signals)
     return needs_repair
+
+
+def _readable_states(
+    store: Store, session: Session, documents: list[Document]
+) -> dict[str, TenantState]:
+    """A tenant whose control document is damaged misses this fold, so it starts from Missing."""
+    build, states = wait(read_build(store, session)), {}
+    for document in documents:
+        try:
+            states[document["_id"]] = TenantState.parse(store, build, document)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            forget = {"$unset": {"families": ""}}
+            store.tenants.update_one({"_id": document["_id"]}, forget, session=session)
+    return states
 
 
 def distrust(store: Store, session: Session, applied: Applied) -> None:

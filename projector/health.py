@@ -2,7 +2,10 @@
 
 import time
 
+from truetally.core.errors import TruetallyError
 from truetally.core.times import SECOND, ClusterTime
+
+FOLD = "fold"
 
 
 class Health:
@@ -11,18 +14,40 @@ class Health:
         self._progress_at = time.monotonic()
         self._has_contact = False
         self._oldest_unfolded: float | None = None
+        self._folded: ClusterTime = 0
+        self._troubles: dict[str, TruetallyError] = {}
         self.is_leader = False
-        self.problem: str | None = None
 
     def note_standby(self) -> None:
-        self.is_leader, self._oldest_unfolded = False, None
+        self.is_leader, self._oldest_unfolded, self._folded = False, None, 0
         self._note_progress()
 
     def note_poll(self, folded: ClusterTime, is_caught_up: bool) -> None:
         # An idle server's cluster time stands still, so being caught up is dated by our clock.
         since = time.time() if is_caught_up else folded // SECOND
         self._oldest_unfolded = max(since, self._oldest_unfolded or 0)
+        # Reading again the events whose commit keeps failing is no recovery.
+        if is_caught_up or folded > self._folded:
+            self.note_success(FOLD)
+        self._folded = max(folded, self._folded)
         self._note_progress()
+
+    def note_trouble(self, task: str, trouble: TruetallyError) -> bool:
+        """It stands until that same task succeeds. Returns whether it is news."""
+        is_news = str(self._troubles.get(task)) != str(trouble)
+        self._troubles[task] = trouble
+        return is_news
+
+    def note_success(self, task: str) -> None:
+        self._troubles.pop(task, None)
+
+    @property
+    def trouble(self) -> TruetallyError | None:
+        return next(iter(self._troubles.copy().values()), None)
+
+    @property
+    def problem(self) -> str | None:
+        return str(trouble) if (trouble := self.trouble) else None
 
     @property
     def lag_seconds(self) -> float | None:
@@ -40,4 +65,4 @@ class Health:
         return self._has_contact and self.is_alive and self.problem is None
 
     def _note_progress(self) -> None:
-        self._progress_at, self._has_contact, self.problem = time.monotonic(), True, None
+        self._progress_at, self._has_contact = time.monotonic(), True

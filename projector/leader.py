@@ -51,11 +51,15 @@ class Leader:
         if not wait(lease.renew(self.store, self._holder, self._generation)):
             raise _lost()
 
-    def resign(self) -> None:
-        """Lets a transaction under way finish, and allows no other."""
+    def end(self) -> None:
+        """Allows no further transaction. It does not wait for the server."""
         self.has_ended = True
         with self._folded:
             self._folded.notify_all()
+
+    def resign(self) -> None:
+        """Lets a transaction under way finish, and frees the lease."""
+        self.end()
         with self._writing, suppress(PyMongoError):
             try:
                 wait(lease.release(self.store, self._holder, self._generation))
@@ -80,7 +84,7 @@ class Leader:
 
         with self._writing:
             self.check()
-            return wait(transact(self.store, fenced, self._session))
+            return wait(transact(self.store, fenced, self._session, can_shrink=True))
 
     def note_position(self, position: ClusterTime) -> None:
         with self._folded:

@@ -1,12 +1,11 @@
 """Finds the tenants whose counts are not Fresh and reconciles them, with backoff."""
 
-import logging
 import time
 from datetime import UTC, datetime, timedelta
-
-from pymongo.errors import OperationFailure
+from typing import NamedTuple
 
 from truetally.core.lifecycle import Lifecycle
+from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
 from truetally.store.driver import wait
@@ -14,11 +13,11 @@ from truetally.store.store import Document, Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import read_build
 
-log = logging.getLogger("truetally.projector")
-
 _SWEEP_SECONDS = 5.0
 _MAX_BACKOFF_SECONDS = 600.0
 _AUDITS_PER_ROUND = 10
+# A tenant that cannot be made Fresh waits at least this many times the length of its recount.
+_REST_FACTOR = 10
 
 
 def unfresh_tenants(store: Store) -> list[str]:
@@ -31,41 +30,53 @@ def unfresh_tenants(store: Store) -> list[str]:
     if not signs:
         return []
     allowed = [True, None] if switches.is_on("all-projects") else [True]
-    found = store.tenants.find({"allowed": {"$in": allowed}, "$or": signs}, {"_id": 1})
-    return [document["_id"] for document in found]
+    selector = {"_id": {"$type": "string"}, "allowed": {"$in": allowed}, "$or": signs}
+    return [document["_id"] for document in store.tenants.find(selector, {"_id": 1})]
+
+
+class _Retry(NamedTuple):
+    failures: int = 0
+    due: float = 0.0
 
 
 class Repairs:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
-        self._swept_at = 0.0
-        # tenant: (failures in a row, when to try again)
-        self._backoff: dict[str, tuple[int, float]] = {}
+        self._next_sweep = 0.0
+        self._eras: dict[str, object] = {}
+        self._retries: dict[str, _Retry] = {}
 
     def __call__(self) -> None:
         leader = self._leader
-        if not leader.needs_repairs.is_set() and time.monotonic() < self._swept_at + _SWEEP_SECONDS:
+        if not leader.needs_repairs.is_set() and time.monotonic() < self._next_sweep:
             return
         leader.needs_repairs.clear()
-        self._swept_at = time.monotonic()
-        tenants = unfresh_tenants(leader.store)
-        self._backoff = {it: self._backoff[it] for it in tenants if it in self._backoff}
+        self._next_sweep = 0.0
+        tenants, eras = unfresh_tenants(leader.store), wait(read_build(leader.store)).eras
+        # A new era is new work, whatever became of the last.
+        kept = self._retries if eras == self._eras else {}
+        self._retries, self._eras = {it: kept[it] for it in tenants if it in kept}, eras
         for tenant in tenants:
-            failures, due = self._backoff.get(tenant, (0, 0.0))
-            if time.monotonic() >= due and not self._repair(tenant):
-                pause = min(0.25 * 2.0 ** min(failures, 20), _MAX_BACKOFF_SECONDS)
-                self._backoff[tenant] = failures + 1, time.monotonic() + pause
+            if time.monotonic() >= self._retries.get(tenant, _Retry()).due:
+                self._repair(tenant)
+        dues = [retry.due for retry in self._retries.values()]
+        self._next_sweep = min([time.monotonic() + _SWEEP_SECONDS, *dues])
 
-    def _repair(self, tenant: str) -> bool:
+    def _repair(self, tenant: str) -> None:
         self._leader.await_stream()
-        try:
-            reports = reconcile(self._leader, tenant, "backfill")
-        except OperationFailure as error:
-            log.warning("a repair failed", extra={"tenant": tenant, "error": str(error)})
-            return False
-        # The stream says when a switch or an invalidation makes another try worthwhile.
-        reasons = {report.get("reason") for report in reports.values()}
-        return reasons <= {None, "Superseded", "SwitchedOff"}
+        started, reasons = time.monotonic(), {"Failed"}
+        with isolated("repair", tenant):
+            reports = reconcile(self._leader, tenant, "backfill").values()
+            reasons = {report["reason"] for report in reports if "reason" in report}
+        failures = self._retries.pop(tenant, _Retry()).failures
+        # The stream says when a switch makes another try worthwhile.
+        if reasons <= {"SwitchedOff"}:
+            return
+        # A fold that finds a row too large supersedes every reconcile, so that backs off too.
+        now, is_race = time.monotonic(), reasons <= {"Superseded", "SwitchedOff"}
+        first = 0.05 if is_race else max(1.0, _REST_FACTOR * (now - started))
+        pause = min(first * 2.0 ** min(failures, 20), max(first, _MAX_BACKOFF_SECONDS))
+        self._retries[tenant] = _Retry(failures + 1, now + pause)
 
 
 def run_scheduled_audits(leader: Leader) -> None:
@@ -73,4 +84,5 @@ def run_scheduled_audits(leader: Leader) -> None:
     overdue = {"audited_at": {"$lt": now - timedelta(hours=store.config.audit_hours)}}
     for due in store.revisions.find(overdue, {"_id": 1}, limit=_AUDITS_PER_ROUND).to_list():
         store.revisions.update_one({"_id": due["_id"]}, {"$set": {"audited_at": now}})
-        reconcile(leader, due["_id"], "audit")
+        with isolated("audit", due["_id"]):
+            reconcile(leader, due["_id"], "audit")

@@ -5,7 +5,7 @@ import logging
 from pymongo.errors import OperationFailure
 
 from truetally.core.errors import MissingPrivilege
-from truetally.core.times import to_timestamp
+from truetally.core.times import ClusterTime, to_timestamp
 from truetally.projector.leader import Leader
 from truetally.store import clock, ledger, metrics, schema
 from truetally.store.controls import Position
@@ -50,9 +50,20 @@ def restart(leader: Leader, cause: str) -> None:
         leader.transact(lambda session: _start_eras(store, session, {"cause": cause}, None))
     _restore_setup(store)
     identity, now = wait(schema.identity(store)), wait(clock.now(store))
+    # Settling is not fenced. It is safe if the term outlasted `now`: a successor starts later.
+    leader.transact(lambda session: None)
     wait(ledger.settle_visible(store, now))
+    _forget_future_revisions(store, now)
     build = {"identity": identity, "definitions": store.catalogue.definitions, "cause": cause}
     leader.transact(lambda session: _start_eras(store, session, build, to_timestamp(now)))
+    leader.needs_repairs.set()
+
+
+def _forget_future_revisions(store: Store, now: ClusterTime) -> None:
+    """Revisions only rise, so those restored from a cluster with a later clock would stick."""
+    future = [{name: {"$gt": to_timestamp(now)}} for name in ("projection", "controls_changed")]
+    unset = {"$unset": {"projection": "", "controls_changed": "", "changed": ""}}
+    store.revisions.update_many({"$or": future}, unset)
 
 
 def _restore_setup(store: Store) -> None:

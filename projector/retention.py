@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store.store import Document, Session, Store
 
@@ -11,13 +12,17 @@ _RECLAIMABLE = {"pending": {"$exists": False}, "pinned": {"$exists": False}}
 
 
 def reclaim_receipts(leader: Leader) -> None:
-    store = leader.store
     # None stands for the entries about documents that belong to no tenant.
-    for tenant in store.ledger.distinct("tenants"):
-        owned: Document = {"tenants": [] if tenant is None else tenant}
-        expired = {**owned, **_RECLAIMABLE, "recorded_at": {"$lt": _cutoff(store, owned)}}
-        while entries := store.ledger.find(expired, {"moves": 0}, limit=_BATCH).to_list():
-            leader.transact(partial(_reclaim, store, entries))
+    for tenant in {None, *leader.store.ledger.distinct("tenants")}:
+        with isolated("receipts", tenant):
+            _reclaim_of(leader, {"tenants": [] if tenant is None else tenant})
+
+
+def _reclaim_of(leader: Leader, owned: Document) -> None:
+    store = leader.store
+    expired = {**owned, **_RECLAIMABLE, "recorded_at": {"$lt": _cutoff(store, owned)}}
+    while entries := store.ledger.find(expired, ["tenants", "created_at"], limit=_BATCH).to_list():
+        leader.transact(partial(_reclaim, store, entries))
 
 
 def _cutoff(store: Store, owned: Document) -> datetime:
@@ -33,9 +38,9 @@ def _cutoff(store: Store, owned: Document) -> datetime:
 
 
 def _reclaim(store: Store, entries: list[Document], session: Session) -> None:
-    horizons: dict[str, datetime] = {}
+    horizons: dict[str | None, datetime] = {}
     for entry in entries:
-        for tenant in entry["tenants"] if "created_at" in entry else ():
+        for tenant in (entry["tenants"] or [None]) if "created_at" in entry else ():
             created: datetime = entry["created_at"]
             horizons[tenant] = max(horizons.get(tenant, created), created)
     for tenant, horizon in horizons.items():

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from pymongo.errors import ConnectionFailure, PyMongoError, ServerSelectionTimeoutError
+from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
 from truetally.core.errors import (
+    CommitUnknown,
     MissingPrivilege,
     ServerUnreachable,
     TruetallyError,
@@ -20,9 +21,11 @@ class Code(IntEnum):
     NAMESPACE_EXISTS = 48
     MAX_TIME_EXPIRED = 50
     NO_REPLICATION = 76
+    WRITE_CONFLICT = 112
     NOT_A_REPLICA_SET = 123
     CAPPED_POSITION_LOST = 136
     SNAPSHOT_TOO_OLD = 239
+    NO_SUCH_TRANSACTION = 251
     TRANSACTION_TOO_LARGE = 257
     INVALID_RESUME_TOKEN = 260
     CHANGE_STREAM_FATAL = 280
@@ -55,7 +58,20 @@ NEEDS_REPLICA_SET = (
 
 
 def code_of(error: BaseException) -> int | None:
+    if isinstance(error, BulkWriteError):  # its own code only says "some writes failed"
+        causes = error.details.get("writeErrors") or error.details.get("writeConcernErrors")
+        return int(causes[0]["code"]) if causes else None
     return getattr(error, "code", None)
+
+
+def is_outage(error: BaseException) -> bool:
+    """The server is away or between primaries, which says nothing about the work."""
+    return isinstance(error, ConnectionFailure | CommitUnknown | ServerUnreachable)
+
+
+def is_transient(error: BaseException) -> bool:
+    """The transaction did not commit, and may if it is run again."""
+    return isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError")
 
 
 def is_denied(error: BaseException) -> bool:
@@ -87,7 +103,7 @@ def explain(error: PyMongoError) -> TruetallyError:
         )
     if code_of(error) in _STANDALONE:
         return UnsupportedServer(NEEDS_REPLICA_SET)
-    if isinstance(error, ConnectionFailure | ServerSelectionTimeoutError):
+    if isinstance(error, ConnectionFailure):
         return ServerUnreachable(
             f"No MongoDB primary answered ({detail}). Check the URI and that the server runs, "
             "or start one with `truetally local start`."

@@ -1,22 +1,27 @@
 """The projector's lease. Expiry is by the server's clock; safety rests on the generation alone."""
 
+import logging
 from contextlib import suppress
 
 from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
 from truetally.store.driver import done
-from truetally.store.failures import Code, is_denied
+from truetally.store.failures import Code
 from truetally.store.store import Document, Session, Store
 
+log = logging.getLogger("truetally.projector")
+
 _LEASE = {"_id": "projector"}
-_FENCE_MS = 500
+_FENCE_MS = 250
+# The rest of a lease period is the successor's, to notice the expiry and take over.
+_HELD_SHARE = 0.8
 # Killed leaders' sessions are remembered through this many takeovers.
 _SESSIONS_KEPT = 4
 
 
 def _expiry(store: Store) -> Document:
-    return {"$add": ["$$NOW", int(store.config.lease_seconds * 1000)]}
+    return {"$add": ["$$NOW", int(store.config.lease_seconds * _HELD_SHARE * 1000)]}
 
 
 async def acquire(store: Store, holder: str, session: Session) -> int | None:
@@ -25,39 +30,53 @@ async def acquire(store: Store, holder: str, session: Session) -> int | None:
     `session` is the one that the holder runs its transactions in. It is recorded here, where no
     transaction writes, so that a successor can end a transaction that the holder died in.
     """
+    if await current_holder(store) not in (None, holder):
+        return None
     position = await done(store.control.find_one({"_id": "position"})) or {}
     with suppress(DuplicateKeyError):
-        await done(store.leases.update_one(_LEASE, {"$setOnInsert": {"generation": 0}}, True))
+        await done(store.leases.update_one(_LEASE, {"$setOnInsert": {"holder": None}}, True))
     sessions = {"$concatArrays": [{"$ifNull": ["$sessions", []]}, [session.session_id]]}
+    # Counting from 1 again after a drop would repeat the generation of a leader that still runs.
+    last = {"$ifNull": ["$generation", {"$toLong": "$$NOW"}]}
     taken = {
         "holder": {"$literal": holder},
-        "generation": {"$add": [{"$max": ["$generation", position.get("generation", 0)]}, 1]},
+        "generation": {"$add": [{"$max": [last, position.get("generation", 0)]}, 1]},
         "expires_at": _expiry(store),
         "sessions": {"$slice": [sessions, -_SESSIONS_KEPT]},
     }
-    free = {**_LEASE, "$expr": {"$lte": ["$expires_at", "$$NOW"]}}
+    free = {**_LEASE, "$or": [{"holder": holder}, {"$expr": {"$lte": ["$expires_at", "$$NOW"]}}]}
     lease = await done(
         store.leases.find_one_and_update(
             free, [{"$set": taken}], return_document=ReturnDocument.AFTER
         )
     )
-    if lease is None:
-        return None
-    generation: int = lease["generation"]
+    return lease["generation"] if lease and await _take_over(store, lease, session) else None
+
+
+async def _take_over(store: Store, lease: Document, session: Session) -> bool:
+    holder, generation = lease["holder"], lease["generation"]
     earlier = [it for it in lease["sessions"] if it != session.session_id]
-    while not await _fence(store, generation):
+    patience_ms = _FENCE_MS
+    await _kill(store, earlier)
+    while not await _fence(store, generation, patience_ms):
         if not await renew(store, holder, generation):
-            return None
+            return False
         await _kill(store, earlier)
-    return generation
+        # The limit also covers the wait for a majority, which may be far away.
+        patience_ms = min(2 * patience_ms, int(store.config.lease_seconds * 500) + _FENCE_MS)
+    if earlier:
+        # A driver reuses session ids, so a later kill could hit unrelated work.
+        held = _held(holder, generation)
+        await done(store.leases.update_one(held, {"$set": {"sessions": [session.session_id]}}))
+    return True
 
 
-async def _fence(store: Store, generation: int) -> bool:
+async def _fence(store: Store, generation: int, patience_ms: int) -> bool:
     """From this write on, every earlier holder's commit fails."""
     position = {"_id": "position"}
     update = {"$max": {"generation": generation}}
     try:
-        await done(store.control.find_one_and_update(position, update, maxTimeMS=_FENCE_MS))
+        await done(store.control.find_one_and_update(position, update, maxTimeMS=patience_ms))
     except OperationFailure as error:
         if error.code != Code.MAX_TIME_EXPIRED:
             raise
@@ -71,18 +90,22 @@ async def _kill(store: Store, sessions: list[Document]) -> None:
         try:
             await done(store.client.admin.command("killSessions", sessions))
         except OperationFailure as error:
-            if not is_denied(error):
-                raise
+            # Some hosted servers refuse the command. The transaction then ends at its lifetime.
+            log.warning("cannot end an earlier leader's transaction", extra={"error": str(error)})
+
+
+def _held(holder: str, generation: int) -> Document:
+    return {**_LEASE, "holder": holder, "generation": generation}
 
 
 async def renew(store: Store, holder: str, generation: int) -> bool:
-    held = {**_LEASE, "holder": holder, "generation": generation}
+    held = _held(holder, generation)
     result = await done(store.leases.update_one(held, [{"$set": {"expires_at": _expiry(store)}}]))
     return bool(result.matched_count)
 
 
 async def release(store: Store, holder: str, generation: int) -> None:
-    held = {**_LEASE, "holder": holder, "generation": generation}
+    held = _held(holder, generation)
     await done(store.leases.update_one(held, {"$unset": {"expires_at": "", "sessions": ""}}))
 
 

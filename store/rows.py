@@ -14,7 +14,8 @@ from truetally.store.store import Document, Session, Store, listed
 
 _INT64 = 1 << 63
 _BYTES_PER_BUCKET = 10
-_IDS_PER_FIND = 5_000
+# An id can take 10 kB, and a command 16 MB.
+_IDS_PER_FIND = 1_000
 
 
 class Applied(NamedTuple):
@@ -53,9 +54,10 @@ def buckets_of(document: Document | None) -> tuple[Buckets, bool]:
 
 
 def fits(buckets: Buckets, config: Config) -> bool:
+    size = len("".join(buckets).encode()) + _BYTES_PER_BUCKET * len(buckets)
     return (
         len(buckets) <= config.max_row_buckets
-        and sum(map(len, buckets)) + _BYTES_PER_BUCKET * len(buckets) <= config.max_row_bytes
+        and size <= config.max_row_bytes
         and min(buckets.values(), default=0) >= -_INT64
         and max(buckets.values(), default=0) < _INT64
     )
@@ -64,10 +66,17 @@ def fits(buckets: Buckets, config: Config) -> bool:
 def describe(row: str, partition: str | None, bucket: str) -> Document:
     """A bucket's place, for people."""
     return {
-        "row": list(decode_key(row)) if row.startswith("[") else [row],
-        "partition": next(iter(decode_key(partition)), None) if partition else None,
-        "bucket": list(decode_key(bucket)),
+        "row": _parts(row),
+        "partition": next(iter(_parts(partition)), None) if partition else None,
+        "bucket": _parts(bucket),
     }
+
+
+def _parts(key: str) -> list[Any]:
+    try:
+        return list(decode_key(key)) if key.startswith("[") else [key]
+    except ValueError:  # written by hand
+        return [key]
 
 
 async def add_to_rows(store: Store, session: Session, moves: Mapping[RowId, Buckets]) -> Applied:

@@ -7,39 +7,60 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pymongo import ReadPreference, WriteConcern
-from pymongo.errors import PyMongoError
+from pymongo.errors import OperationFailure, PyMongoError, WriteConcernError
 from pymongo.read_concern import ReadConcern
 
 from truetally.core.errors import CommitUnknown
 from truetally.store import metrics
 from truetally.store.driver import done
+from truetally.store.failures import Code, code_of, is_transient
 from truetally.store.store import Session, Store
 
 T = TypeVar("T")
 
 _SNAPSHOT = ReadConcern("snapshot")
 _MAJORITY = WriteConcern("majority")
+# The server's lifetime limit can be set no lower.
+_SHORTEST_LIFETIME_SECONDS = 1.0
+# How a transaction fails that outlived the limit, or that the cache could not hold.
+_OUTGROWN = {Code.NO_SUCH_TRANSACTION, Code.TRANSACTION_EXCEEDED_LIFETIME, Code.WRITE_CONFLICT}
 
 
 async def transact(
-    store: Store, work: Callable[[Session], Awaitable[T]], session: Session | None = None
+    store: Store,
+    work: Callable[[Session], Awaitable[T]],
+    session: Session | None = None,
+    *,
+    can_shrink: bool = False,
 ) -> T:
-    """`work` may run several times, so it must have no effect outside the session."""
+    """`work` may run several times, so it must have no effect outside the session.
+
+    The server calls it transient when it aborts a transaction for its age. With `can_shrink`,
+    long work that is aborted twice raises an error for which `is_too_large` holds.
+    """
     if session is None:
         session = store.client.start_session()
         try:
-            return await transact(store, work, session)
+            return await transact(store, work, session, can_shrink=can_shrink)
         finally:
             await done(session.end_session())
     deadline = time.monotonic() + store.config.transaction_retry_seconds
-    attempt = 0
+    attempt = outgrown = 0
     while True:
+        started = time.monotonic()
         try:
             return await _attempt(store, work, session, deadline)
         except PyMongoError as error:
-            if not error.has_error_label("TransientTransactionError"):
+            if not is_transient(error):
                 raise
-            if time.monotonic() > deadline:
+            now = time.monotonic()
+            if code_of(error) in _OUTGROWN and now - started >= _SHORTEST_LIFETIME_SECONDS:
+                outgrown += 1
+                if can_shrink and (outgrown > 1 or now > deadline):
+                    raise OperationFailure(
+                        "the transaction takes too long", Code.TRANSACTION_EXCEEDED_LIFETIME
+                    ) from error
+            if now > deadline:
                 raise
         metrics.RETRIES.inc()
         attempt += 1
@@ -56,15 +77,23 @@ async def _attempt(
         with suppress(PyMongoError):
             await done(session.abort_transaction())
         raise
+    await _commit(store, session, deadline)
+    return result
+
+
+async def _commit(store: Store, session: Session, deadline: float) -> None:
     while True:
         try:
             await done(session.commit_transaction())
-            return result
+            return
         except PyMongoError as error:
-            if not error.has_error_label("UnknownTransactionCommitResult"):
+            may_ask_again = error.has_error_label("UnknownTransactionCommitResult")
+            # A write concern that can never be met has no label, yet the primary has committed.
+            if not may_ask_again and not isinstance(error, WriteConcernError):
                 raise
             metrics.UNKNOWN_COMMITS.inc()
-            if time.monotonic() > deadline:
+            is_late = code_of(error) == Code.MAX_TIME_EXPIRED or time.monotonic() > deadline
+            if is_late or not may_ask_again:
                 raise CommitUnknown(
                     "MongoDB did not say whether the write committed. Repeat it with the same "
                     "operation id: it takes effect once."
