@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from truetally.projector.checkpoint_sweep import Sweep
+from truetally.projector.checkpoints import run_requests
 from truetally.projector.job_runner import run_jobs
 from truetally.projector.leader import Leader
 from truetally.projector.recovery import recover_operations
@@ -30,5 +32,7 @@ def chores(leader: Leader, only_job: str | None) -> list[Chore]:
         Chore(
             "operations", config.operation_lease_seconds / 4, partial(recover_operations, leader)
         ),
+        Chore("checkpoints", 0.1, partial(run_requests, leader)),
+        Chore("history", config.checkpoint_sweep_seconds, Sweep(leader)),
         Chore("receipts", config.retention_seconds, partial(reclaim_receipts, leader)),
     ]

@@ -1,51 +1,98 @@
 """Runs stored jobs. One left running by a dead leader is simply run again."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable
 
-from truetally.core.errors import LeaseLost, TruetallyError
+from pymongo.errors import PyMongoError
+
+from truetally.core.errors import (
+    InvalidCommand,
+    LeaseLost,
+    NotInitialised,
+    TruetallyError,
+    UnsupportedFormat,
+)
+from truetally.projector import checkpoints
+from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
-from truetally.projector.reconcile import reconcile
+from truetally.projector.reconcile import Mode, reconcile
 from truetally.store import jobs
 from truetally.store.driver import wait
+from truetally.store.failures import explain, is_lasting, is_outage
 from truetally.store.store import SIMPLE, Document, Store
+
+log = logging.getLogger("truetally.projector")
 
 # A handler returns the job's result, or None after a slice of a job that has more to do.
 Handler = Callable[[Leader, Document], Document | None]
 
 _TRIES = 3
+_SERVER_ERRORS_PER_JOB = 5
 _SLICE_SECONDS = 2.0
+# Of the results of a tenant's families, the first of these stands for the tenant.
+_OUTCOMES = ("Mismatch", "Inconclusive", "Rebuilt", "InParity", "AlreadyCurrent")
 
 
 def run_jobs(leader: Leader, only: str | None = None) -> None:
+    store = leader.store
     selector = {**jobs.UNFINISHED, **({"_id": only} if only else {})}
-    for job in leader.store.jobs.find(selector, sort=[("created_at", 1)]).to_list():
-        if not wait(jobs.update_job(leader.store, job["_id"], state="running")):
+    for job in store.jobs.find(selector, sort=[("created_at", 1)]).to_list():
+        leader.check()
+        if not wait(jobs.update_job(store, job["_id"], state="running")):
             continue
         try:
-            result = HANDLERS[job["kind"]](leader, job)
-        except LeaseLost:
+            result = HANDLERS.get(job["kind"], _unknown)(leader, job)
+        except (LeaseLost, NotInitialised, UnsupportedFormat):
             raise
-        except TruetallyError as error:
-            wait(jobs.update_job(leader.store, job["_id"], state="failed", error=error.to_dict()))
+        except Exception as error:
+            if is_outage(error):
+                raise
+            wait(jobs.update_job(store, job["_id"], **_after_failure(job, error)))
             continue
         if result is not None:
-            # Whoever sees the job done then finds the rows at or past their floors.
-            leader.fold_to_now(_SLICE_SECONDS)
-            wait(jobs.update_job(leader.store, job["_id"], state="done", result=result))
+            wait(jobs.update_job(store, job["_id"], state="done", result=result))
+
+
+def _after_failure(job: Document, error: Exception) -> Document:
+    """The job's new fields. A server error may pass, so the job gets a few more turns."""
+    if isinstance(error, PyMongoError):
+        failures = job.get("failures", 0) + 1
+        if failures < _SERVER_ERRORS_PER_JOB and not is_lasting(error):
+            return {"failures": failures}
+        error = explain(error)
+    if not isinstance(error, TruetallyError):
+        log.error("a job failed", extra={"tenant": job["tenant"]}, exc_info=error)
+        error = TruetallyError(f"The job raised {error!r:.200}. The projector's log says where.")
+    return {"state": "failed", "error": error.to_dict()}
+
+
+def _unknown(leader: Leader, job: Document) -> Document:
+    raise InvalidCommand(
+        f"The projector knows no job of the kind {job['kind']!r:.40}. Upgrade it, or choose "
+        f"from: {', '.join(HANDLERS)}."
+    )
+
+
+def _checkpoint(leader: Leader, job: Document) -> Document:
+    return checkpoints.take_requested(leader, job["tenant"])
 
 
 def _reconcile(leader: Leader, job: Document) -> Document | None:
     if job["tenant"] is None:
-        return _backfill_fleet(leader, job)
-    return {"families": _settled(leader, job["tenant"], job["kind"])}
+        return _reconcile_fleet(leader, job)
+    reports = _settled(leader, job["tenant"], job["kind"])
+    # Whoever sees the job done then finds the rows at or past their floors, and the checkpoint.
+    leader.fold_to_now(_SLICE_SECONDS)
+    checkpoints.settle(leader, job["tenant"])
+    return {"families": reports}
 
 
-def _settled(leader: Leader, tenant: str, kind: str) -> dict[str, Document]:
+def _settled(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
     leader.await_stream()
     for _ in range(_TRIES):
-        reports = reconcile(leader, tenant, kind)  # type: ignore[arg-type]
+        reports = reconcile(leader, tenant, mode)
         found = [(report["result"], report.get("reason")) for report in reports.values()]
         if ("Inconclusive", "Superseded") not in found or ("Mismatch", None) in found:
             break
@@ -53,34 +100,49 @@ def _settled(leader: Leader, tenant: str, kind: str) -> dict[str, Document]:
     return reports
 
 
-def _backfill_fleet(leader: Leader, job: Document) -> Document | None:
+def _reconcile_fleet(leader: Leader, job: Document) -> Document | None:
+    """Every tenant is repaired before any has its checkpoint taken here."""
+    deadline = time.monotonic() + _SLICE_SECONDS
+    results = _reconcile_each(leader, job, deadline)
+    if results is None:
+        return None
+    leader.fold_to_now(_SLICE_SECONDS)
+    return {"projects": results} if _checkpoint_each(leader, job, deadline) else None
+
+
+def _reconcile_each(leader: Leader, job: Document, deadline: float) -> dict[str, int] | None:
     store = leader.store
-    progress = job.get("progress") or {"done": 0, "after": None, "results": {}}
+    progress = job.get("progress") or {"after": None, "results": {}}
     if job["_id"] not in leader.fleets:
         leader.fleets = {job["_id"]: all_tenants(store)}
-    everyone = leader.fleets[job["_id"]]
-    remaining = [it for it in everyone if progress["after"] is None or it > progress["after"]]
-    results, deadline = Counter(progress["results"]), time.monotonic() + _SLICE_SECONDS
-    for tenant in remaining:
-        started = time.monotonic()
-        if started > deadline:
-            return None
-        outcomes = {report["result"] for report in _settled(leader, tenant, job["kind"]).values()}
-        outcome = next(
-            it for it in ("Mismatch", "Inconclusive", "Rebuilt", *outcomes) if it in outcomes
-        )
+    everyone, results = leader.fleets[job["_id"]], Counter(progress["results"])
+    for tenant in _after(everyone, progress["after"]):
+        started, outcome = time.monotonic(), "Inconclusive"
+        with isolated(job["kind"], tenant):
+            reports = _settled(leader, tenant, job["kind"]).values()
+            outcome = min((report["result"] for report in reports), key=_OUTCOMES.index)
         results[outcome] += 1
-        progress = {
-            "done": results.total(),
-            "total": len(everyone),
-            "after": tenant,
-            "results": results,
-        }
-        if not wait(jobs.update_job(store, job["_id"], progress=progress)):
+        done = {"done": results.total(), "total": len(everyone), "after": tenant}
+        if not wait(jobs.update_job(store, job["_id"], progress={**done, "results": results})):
             return None
         if outcome != "AlreadyCurrent":
             time.sleep(max(0.0, started + 1 / store.config.backfills_per_second - time.monotonic()))
-    return {"projects": dict(results)}
+        if time.monotonic() > deadline:
+            return None
+    return dict(results)
+
+
+def _checkpoint_each(leader: Leader, job: Document, deadline: float) -> bool:
+    for tenant in _after(checkpoints.tenants_owed(leader.store), job.get("checkpointed")):
+        checkpoints.settle(leader, tenant)
+        is_wanted = wait(jobs.update_job(leader.store, job["_id"], checkpointed=tenant))
+        if not is_wanted or time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _after(tenants: list[str], last: str | None) -> list[str]:
+    return [tenant for tenant in tenants if last is None or tenant > last]
 
 
 def all_tenants(store: Store) -> list[str]:
@@ -92,4 +154,9 @@ def all_tenants(store: Store) -> list[str]:
     return sorted({name for group in groups if (name := tenant.of(group["_id"])) is not None})
 
 
-HANDLERS: dict[str, Handler] = {"backfill": _reconcile, "rebuild": _reconcile, "audit": _reconcile}
+HANDLERS: dict[str, Handler] = {
+    "backfill": _reconcile,
+    "rebuild": _reconcile,
+    "audit": _reconcile,
+    "checkpoint": _checkpoint,
+}

@@ -123,7 +123,8 @@ class Subscription:
             try:
                 self._audience = Audience(self._catalogue, news.controls, self._caller)
             except StatisticsUnavailable:
-                return self.end()
+                self.end()
+                return
         self._pending = coalesce(self._pending, self._audible(fresh))
         self._through = news.at
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
@@ -44,13 +44,28 @@ class StatisticsSubscriberCapacityExceeded(TruetallyError):
 class _Watch:
     """One tenant, for all of its subscribers. `news` has every change after `start`."""
 
-    def __init__(self, news: News) -> None:
+    def __init__(self, news: News, lock: threading.Lock) -> None:
+        self._lock = lock
         self.tenant = news.controls.tenant
         self.start = news.at
         self.news = news
         self.subscribers: WeakSet[Subscription] = WeakSet()
         # Set while the tenant is polled for want of a cursor.
         self.marks: Marks | None = None
+
+    def publish(self, at: ClusterTime, controls: Controls, found: Changes) -> None:
+        known = self.news.changes
+        self.news = News(at, controls, changes.coalesce(known, found) if found else known)
+        for subscription in self._listeners() if found else ():
+            subscription.wake()
+
+    def fail(self, defect: Exception) -> None:
+        for subscription in self._listeners():
+            subscription.end(defect)
+
+    def _listeners(self) -> list[Subscription]:
+        with self._lock:
+            return list(self.subscribers)
 
 
 class Hub:
@@ -73,7 +88,7 @@ class Hub:
             now = News(observation.at, observation.controls, {})
             missed = {} if last_id is None else changes.missed(catalogue, observation, last_id)
             with self._lock:
-                watch = self._watches.get(tenant) or _Watch(now)
+                watch = self._watches.get(tenant) or _Watch(now, self._lock)
                 # A watch begun since the observation would lack the changes between the two.
                 if watch.start <= now.at:
                     return self._join(watch, caller, now._replace(changes=missed))
@@ -136,25 +151,23 @@ class Hub:
                 pause, is_troubled = _RETRY_SECONDS, True
             except Exception as defect:
                 pause = 0.0
-                for subscription in self.subscribers():
-                    subscription.end(defect)
+                for watch in watches:
+                    watch.fail(defect)
             await self._store.driver.sleep(pause)
 
     async def _look(self, watches: list[_Watch]) -> float:
         """Returns how long to pause."""
         if self._store.config.writers != "declared":
             try:
-                moment = await self._observer.feed.catch_up()
+                moment = await self._observer.feed.peek()
             except Unprovable as unprovable:
                 if unprovable.reason is FallbackReason.STREAM_BEHIND:
                     return _CURSOR_SECONDS
             else:
-                for watch in _behind(watches, moment.at):
-                    await self._follow(watch, moment)
+                await _advance(watches, moment.at, partial(self._follow, moment=moment))
                 return _CURSOR_SECONDS
         started, now = time.monotonic(), await clock.now(self._store)
-        for watch in _behind(watches, now):
-            await self._poll(watch, now)
+        await _advance(watches, now, partial(self._poll, now=now))
         return max(_POLL_SECONDS, time.monotonic() - started)
 
     async def _follow(self, watch: _Watch, moment: Moment) -> None:
@@ -162,9 +175,8 @@ class Hub:
         if watch.marks or after < moment.start:
             return await self._bridge(watch, moment)
         events = moment.events(watch.tenant, after)
-        found = {
-            PROJECT: it.time for it in events if isinstance(it, Signal) and it.kind == "tenant"
-        }
+        signalled = [it.time for it in events if isinstance(it, Signal) and it.kind == "tenant"]
+        found = {PROJECT: max(signalled)} if signalled else {}
         if moment.controls_changed > after:
             found[GLOBAL] = moment.controls_changed
         if found:
@@ -175,7 +187,7 @@ class Hub:
             )
             is_few = len(events) <= _FEW_EVENTS
             found |= moved() if is_few else await self._store.driver.compute(moved)
-        return self._publish(watch, moment.at, controls, found)
+        return watch.publish(moment.at, controls, found)
 
     async def _bridge(self, watch: _Watch, moment: Moment) -> None:
         """Crosses a stretch for which the cursor has no events."""
@@ -187,14 +199,14 @@ class Hub:
         ):
             found = {PROJECT: moment.at}
         watch.marks = None
-        self._publish(watch, moment.at, observation.controls, found)
+        watch.publish(moment.at, observation.controls, found)
 
     async def _poll(self, watch: _Watch, now: ClusterTime) -> None:
         earlier = watch.marks or await self._marks_at_start(watch)
         watch.marks = marks = await Marks.read(self._store, watch.tenant, now)
         told_through = max(watch.news.changes.get(PROJECT, 0), watch.start)
         key = marks.changed_key(earlier, told_through) if earlier else PROJECT
-        self._publish(watch, now, marks.controls, {key: now} if key else {})
+        watch.publish(now, marks.controls, {key: now} if key else {})
 
     async def _marks_at_start(self, watch: _Watch) -> Marks | None:
         try:
@@ -204,17 +216,18 @@ class Hub:
                 raise
             return None
 
-    def _publish(self, watch: _Watch, at: ClusterTime, controls: Controls, found: Changes) -> None:
-        known = watch.news.changes
-        watch.news = News(at, controls, changes.coalesce(known, found) if found else known)
-        if found:
-            with self._lock:
-                for subscription in watch.subscribers:
-                    subscription.wake()
 
-
-def _behind(watches: list[_Watch], at: ClusterTime) -> Iterator[_Watch]:
-    return (watch for watch in watches if watch.news.at < at)
+async def _advance(
+    watches: list[_Watch], at: ClusterTime, step: Callable[[_Watch], Awaitable[None]]
+) -> None:
+    for watch in watches:
+        try:
+            if watch.news.at < at:
+                await step(watch)
+        except (PyMongoError, TruetallyError):
+            raise
+        except Exception as defect:  # one tenant's, so the others carry on
+            watch.fail(defect)
 
 
 def _parse_id(after: str) -> ClusterTime:

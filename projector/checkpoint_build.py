@@ -1,0 +1,93 @@
+"""Builds one checkpoint. It commits in one transaction, so a crashed build leaves nothing."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from pymongo import ReplaceOne
+
+from truetally.core.keys import digest, to_json
+from truetally.core.times import ClusterTime, format_time
+from truetally.store import history
+from truetally.store.driver import wait
+from truetally.store.feed import Unprovable
+from truetally.store.observation import Observation
+from truetally.store.observer import Observer
+from truetally.store.schema import FORMAT_VERSION
+from truetally.store.store import Document, Session, Store
+
+# With `source_revision`, what must be equal for a checkpoint to repeat the one before.
+_SAME = ("projection_revision", "mode_epoch", "catalogue_version", "context", "pages")
+
+
+class Draft(NamedTuple):
+    """If it repeats the newest checkpoint, `manifest` is that one's."""
+
+    manifest: Document
+    is_new: bool
+    # Those that are not stored yet, or are stored damaged.
+    pages: dict[str, bytes]
+    at: ClusterTime
+    flags: list[str]
+
+    def write(self, store: Store, session: Session) -> None:
+        tenant = self.manifest["tenant"]
+        writes = [
+            ReplaceOne({"_id": name}, {"tenant": tenant, "data": data}, upsert=True)
+            for name, data in self.pages.items()
+        ]
+        if writes:
+            history.pages(store).bulk_write(writes, ordered=False, session=session)
+        if self.is_new:
+            history.manifests(store).insert_one(self.manifest, session=session)
+
+
+def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
+    observation, blocks = wait(_observe(store, tenant))
+    controls, folded_at = observation.controls, observation.snapshot.folded_at
+    packed = history.pack(store, controls, blocks)
+    manifest = {
+        "_id": digest(to_json([tenant, observation.at])),
+        "tenant": tenant,
+        "as_of": format_time(observation.at),
+        "source_revision": format_time(observation.source_revision),
+        "projection_revision": format_time(folded_at) if folded_at else None,
+        "mode_epoch": controls.switches.mode_epoch,
+        "catalogue_version": store.catalogue.version,
+        "configuration_digest": controls.configuration_digest,
+        "observed_at": now.isoformat(),
+        "format_version": FORMAT_VERSION,
+        "trigger": trigger,
+        **packed.content,
+    }
+    manifest["digest"] = history.seal(manifest)
+    newest = history.manifests(store).find_one({"tenant": tenant}, sort=[("as_of", -1)])
+    repeated = newest if newest and _repeats(manifest, newest) else None
+    stored = history.pages(store).find({"_id": {"$in": list(packed.pages)}})
+    whole = {page["_id"] for page in stored if history.is_whole(tenant, page)}
+    lacking = {name: data for name, data in packed.pages.items() if name not in whole}
+    return Draft(
+        repeated or manifest, not repeated, lacking, observation.at, sorted(controls.flags)
+    )
+
+
+def _repeats(manifest: Document, newest: Document) -> bool:
+    if history.fault(newest) or any(manifest[key] != newest[key] for key in _SAME):
+        return False
+    # Where the source revision is unknown it is `as_of`, and the content alone decides.
+    return manifest["source_revision"] in (newest["source_revision"], manifest["as_of"])
+
+
+async def _observe(store: Store, tenant: str) -> tuple[Observation, list[Document]]:
+    """The cursor lives for one build. The projector may use one even where readers may not."""
+    config = store.config.model_copy(update={"writers": "any"})
+    observer = Observer(Store(store.database, store.catalogue, config))
+    try:
+        observation = await observer.observe(tenant)
+    finally:
+        await observer.close()
+    observation.controls.refuse_rewrites(store.catalogue.families)
+    targets = await history.every_target(store.catalogue, observation)
+    try:
+        return observation, await observation.stored_blocks(targets)
+    except Unprovable:
+        return observation, await observation.live_blocks(targets)
