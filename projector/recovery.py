@@ -1,5 +1,28 @@
+"""Finishes or rolls back the operations whose workers are gone."""
+
+import logging
+
+from truetally.hook.operations.runner import Runner
 from truetally.projector.leader import Leader
+from truetally.store import metrics
+from truetally.store.driver import wait
+from truetally.store.operations.records import HAS_EXPIRED, IS_UNFINISHED, find_records
+
+log = logging.getLogger("truetally.projector")
+
+RECOVERIES = metrics.counter("operation_recoveries", "Abandoned operations taken over", "result")
 
 
 def recover_operations(leader: Leader) -> None:
-    leader.check()
+    runner = Runner(leader.store, on_step=lambda record: leader.check())
+    for record in wait(find_records(leader.store, {**IS_UNFINISHED, "$expr": HAS_EXPIRED})):
+        leader.check()
+        facts = {"operation": record["_id"], "kind": record["kind"]}
+        try:
+            if runner.recover(record):
+                RECOVERIES.labels("ended").inc()
+                log.info("ended an abandoned operation", extra=facts)
+        except Exception as error:  # a catalogue's own code runs here, and must not end the daemon
+            leader.check()
+            RECOVERIES.labels("failed").inc()
+            log.warning("a recovery failed", extra={**facts, "error": f"{error!r:.500}"})

@@ -1,1 +1,15 @@
-OPERATIONS: dict[str, str] = {}
+"""The review's own kinds of operation, named so that readers never load their code."""
+
+SEARCH_IMPORT = "search-import"
+FILE_UPDATE = "file-update"
+SEARCH_DELETE = "search-delete"
+SEARCH_RESTORE = "search-restore"
+QUESTION_DELETE = "question-delete"
+
+OPERATIONS = {
+    SEARCH_IMPORT: "truetally.review.operations.imports:SearchImport",
+    FILE_UPDATE: "truetally.review.operations.updates:FileUpdate",
+    SEARCH_DELETE: "truetally.review.operations.searches:SearchDeletion",
+    SEARCH_RESTORE: "truetally.review.operations.searches:SearchRestoration",
+    QUESTION_DELETE: "truetally.review.operations.questions:QuestionDeletion",
+}

@@ -1,0 +1,132 @@
+"""Cuts work into batches that fit a transaction, by count and by bytes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import bson
+from bson.errors import BSONError
+
+from truetally.core.errors import InvalidCommand
+from truetally.core.footprint import CODEC
+from truetally.hook.operations.worker import Worker
+from truetally.store.config import Config
+from truetally.store.driver import wait
+from truetally.store.operations.records import numbered, records
+from truetally.store.store import SIMPLE, Document, Session, Store, listed
+
+T = TypeVar("T")
+
+SIZED_IDS: Document = {"$project": {"size": {"$bsonSize": "$$ROOT"}}}
+
+
+def chunks(items: Iterable[tuple[T, int]], config: Config) -> Iterator[list[T]]:
+    """Each item comes with its size in bytes."""
+    chunk: list[T] = []
+    total = 0
+    for item, size in items:
+        if chunk and (len(chunk) >= config.batch_documents or total + size > config.batch_bytes):
+            yield chunk
+            chunk, total = [], 0
+        chunk.append(item)
+        total += size
+    if chunk:
+        yield chunk
+
+
+def encoded(store: Store, value: Any, what: str) -> bytes:
+    """With the caller's codec, such as its UUID representation."""
+    try:
+        return bson.encode(value, codec_options=store.caller_codec)
+    except (BSONError, OverflowError, TypeError, ValueError) as error:
+        raise InvalidCommand(f"MongoDB cannot store {what}: {error!s:.200}. Correct it.") from None
+
+
+def as_stored(store: Store, value: Any, what: str) -> Any:
+    return bson.decode(encoded(store, {"": value}, what), CODEC)[""]
+
+
+def owned_by(store: Store, record: Document) -> Document:
+    """The filter for the documents of the operation's tenant, and of its partition if any."""
+    catalogue = store.catalogue
+    selector = {catalogue.tenant.path: _exactly(catalogue.tenant.value(record["tenant"]))}
+    if catalogue.partition and record["partition"] is not None:
+        selector[catalogue.partition] = _exactly(record["partition"])
+    return selector
+
+
+def _exactly(value: Any) -> Document:
+    # Equality alone also matches an array that holds the value, which is nobody's document.
+    return {"$eq": value, "$not": {"$type": "array"}}
+
+
+def with_ids(selector: Document, ids: list[Any]) -> Document:
+    return {"$and": [selector, {"_id": {"$in": ids}}]}
+
+
+def drain(
+    worker: Worker,
+    selector: Document,
+    change: Callable[[list[Any], Session], object],
+    most: int | None = None,
+) -> None:
+    """Runs batches until nothing matches. `change` makes the given ids match no more."""
+    store = worker.store
+    limit = min(most or store.config.batch_documents, store.config.batch_documents)
+    pipeline = [{"$match": selector}, {"$limit": limit}, SIZED_IDS]
+
+    def batch(session: Session) -> int:
+        cursor = store.source.aggregate(pipeline, session, collation=SIMPLE, batchSize=limit + 1)
+        sized = ((it["_id"], it["size"]) for it in wait(listed(cursor)))
+        for ids in islice(chunks(sized, store.config), 1):
+            change(ids, session)
+            return len(ids)
+        return 0
+
+    while worker.batch(batch):
+        pass
+
+
+def store_plan(worker: Worker, items: Iterable[tuple[Any, int]]) -> None:
+    """Stores the whole list of work, one page per batch, and seals the operation."""
+    drop_plan(worker)
+    store, record, planned = worker.store, worker.record, 0
+    for number, chunk in enumerate(chunks(items, store.config)):
+        page = {
+            "_id": {"operation": record["_id"], "page": number},
+            "tenant": record["tenant"],
+            "items": chunk,
+        }
+        worker.commit(partial(_insert_page, store, page))
+        planned += len(chunk)
+    worker.seal(planned=planned)
+
+
+def _insert_page(store: Store, page: Document, session: Session) -> None:
+    records(store).insert_one(page, session=session)
+
+
+def follow_plan(worker: Worker, change: Callable[[list[Any], Session], object]) -> None:
+    """A page goes in the transaction that applies it, so each applies once."""
+
+    def batch(session: Session) -> int:
+        page = _take_page(worker, session)
+        if page is None:
+            return 0
+        change(page["items"], session)
+        return len(page["items"])
+
+    while worker.batch(batch):
+        pass
+
+
+def drop_plan(worker: Worker) -> None:
+    pages = numbered(worker.record["_id"], "page")
+    while records(worker.store).find_one(pages, {"_id": 1}):
+        worker.commit(partial(_take_page, worker))
+
+
+def _take_page(worker: Worker, session: Session) -> Document | None:
+    pages, collection = numbered(worker.record["_id"], "page"), records(worker.store)
+    return collection.find_one_and_delete(pages, sort=[("_id", 1)], session=session)

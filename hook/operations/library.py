@@ -1,0 +1,216 @@
+"""Fenced operations for applications, on a blocking client and for any catalogue."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.errors import InvalidCommand, LeaseLost
+from truetally.core.tenant import TenantId
+from truetally.hook.operations.batches import as_stored, encoded
+from truetally.hook.operations.bulk import BULK_DELETE, BULK_UPDATE
+from truetally.hook.operations.imports import IMPORT, stage
+from truetally.hook.operations.purge import PURGE
+from truetally.hook.operations.rewrites import REWRITE, Rewrite
+from truetally.hook.operations.runner import POLL_SECONDS, Runner
+from truetally.hook.operations.worker import OnStep, Work, Worker
+from truetally.store import operations
+from truetally.store.config import Config
+from truetally.store.driver import wait
+from truetally.store.failures import explained
+from truetally.store.operations.claims import Claim
+from truetally.store.operations.records import (
+    IS_UNFINISHED,
+    find_records,
+    public_operation,
+    require_record,
+    require_tenant,
+)
+from truetally.store.schema import require_format
+from truetally.store.store import AnyDatabase, Document, Session, Store
+
+Fields = Mapping[str, Any]
+
+
+class Operations:
+    """Each method returns the operation as `list_operations` shows it.
+
+    Giving the same `operation_id` again resumes an operation, or returns it if it has completed.
+    `on_progress` is called with the operation after each of its steps.
+    """
+
+    def __init__(
+        self,
+        database: AnyDatabase,
+        catalogue: Catalogue,
+        config: Config | None = None,
+        *,
+        on_progress: OnStep | None = None,
+    ) -> None:
+        self.store = Store(database, catalogue, config)
+        on_step = (lambda record: on_progress(public_operation(record))) if on_progress else None
+        self._runner = Runner(self.store, on_step)
+
+    @explained()
+    def run(self, claim: Claim, load: Callable[[Worker], None] | None = None) -> Document:
+        """Runs a kind of the catalogue's own. `load` stores its input and seals it."""
+        return self._runner.run(claim, load)
+
+    @explained()
+    def import_documents(
+        self,
+        tenant: TenantId,
+        partition: Any,
+        documents: Iterable[Fields],
+        *,
+        operation_id: str | None = None,
+    ) -> Document:
+        """Adds the documents as one new partition: all of them at once, or none.
+
+        To resume, give the same documents in the same order.
+        """
+
+        def load(worker: Worker) -> None:
+            stage(worker, documents)
+            worker.seal()
+
+        partition = as_stored(self.store, partition, "the partition")
+        return self.run(Claim(IMPORT, self._known(tenant), operation_id, partition=partition), load)
+
+    @explained()
+    def bulk_update(
+        self,
+        tenant: TenantId,
+        selector: Fields,
+        update: Fields | Sequence[Fields],
+        *,
+        array_filters: Sequence[Fields] | None = None,
+        operation_id: str | None = None,
+    ) -> Document:
+        """Updates each of the tenant's matching documents once. `update` may be a pipeline."""
+        request = {"filter": selector, "update": update, "array_filters": array_filters}
+        if not update or (isinstance(update, Mapping) and any(it[:1] != "$" for it in update)):
+            raise InvalidCommand("An update is a document of operators like $set, or a pipeline.")
+        return self._bulk(BULK_UPDATE, tenant, request, operation_id)
+
+    @explained()
+    def bulk_delete(
+        self, tenant: TenantId, selector: Fields, *, operation_id: str | None = None
+    ) -> Document:
+        return self._bulk(BULK_DELETE, tenant, {"filter": selector}, operation_id)
+
+    def _bulk(
+        self, kind: str, tenant: TenantId, request: Document, operation_id: str | None
+    ) -> Document:
+        if not isinstance(request["filter"], Mapping):
+            raise InvalidCommand("A selector is a query document. Give {} for every document.")
+        parameters = {"request": encoded(self.store, request, "the request")}
+        return self.run(Claim(kind, self._known(tenant), operation_id, parameters=parameters))
+
+    @explained()
+    def open_fence(
+        self,
+        tenant: TenantId,
+        *,
+        families: Sequence[str] | None = None,
+        seconds: float | None = None,
+        operation_id: str | None = None,
+    ) -> Document:
+        name = self._text(tenant)
+        return wait(operations.open_fence(self.store, name, operation_id, families, seconds))
+
+    @explained()
+    def release_fence(self, tenant: TenantId, operation_id: str) -> Document:
+        return wait(operations.release_fence(self.store, self._text(tenant), operation_id))
+
+    @contextmanager
+    def rewrite(
+        self,
+        tenant: TenantId,
+        *,
+        families: Sequence[str] | None = None,
+        operation_id: str | None = None,
+    ) -> Iterator[Rewrite]:
+        """Leaving the block without `finish` keeps the fence, as a crash does."""
+        with explained():
+            name = self._known(tenant)
+            wanted = Claim(REWRITE, name, operation_id, families=families, effect="unavailable")
+            with self._runner.claimed(wanted) as worker:
+                yield Rewrite(worker)
+
+    @explained()
+    def finish_rewrite(
+        self,
+        operation_id: str,
+        token: str,
+        save: Work | None = None,
+        on_complete: Callable[[], object] | None = None,
+    ) -> Document:
+        """`Rewrite.finish`, for a process that has only the rewrite's id and token."""
+        record = wait(require_record(self.store, operation_id, kind=REWRITE))
+        if not secrets.compare_digest(record["token"].encode(), token.encode()):
+            raise LeaseLost("That is not the rewrite's token. Use the one from its latest start.")
+        with self.store.client.start_session() as session:
+            return Rewrite(Worker(self.store, record, session)).finish(save, on_complete)
+
+    @explained()
+    def purge(self, tenant: TenantId) -> Document:
+        """Removes a deleted tenant's statistics, ledger and history for good."""
+        return self.run(Claim(PURGE, self._text(tenant), effect="live", sealed=True))
+
+    @explained()
+    def list_operations(
+        self, tenant: TenantId | None = None, unfinished_only: bool = False
+    ) -> list[Document]:
+        wait(require_format(self.store))
+        name = None if tenant is None else self._text(tenant)
+        return wait(operations.list_operations(self.store, name, unfinished_only))
+
+    @explained()
+    def resume(self, operation_id: str) -> Document:
+        """Finishes an operation, or rolls it back if its input was lost with its worker."""
+        return self._runner.resume(operation_id)
+
+    @explained()
+    def abort(self, operation_id: str) -> Document:
+        return self._runner.abort(operation_id)
+
+    @explained()
+    def await_idle(self, tenant: TenantId, seconds: float) -> bool:
+        """Waits for the tenant's operations to end, and recovers those that are abandoned."""
+        deadline = time.monotonic() + seconds
+        selector = {**IS_UNFINISHED, "tenant": self._text(tenant)}
+        while found := wait(find_records(self.store, selector)):
+            if not any(it["abandoned"] and self._runner.recover(it) for it in found):
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(POLL_SECONDS)
+        return True
+
+    @explained()
+    def visible_filter(self, tenant: TenantId, session: Session = None) -> Document:
+        """The filter for the tenant's documents that count.
+
+        An import can start at any time: fetch and use it in one transaction or snapshot session.
+        """
+        store, catalogue, name = self.store, self.store.catalogue, self._text(tenant)
+        key = catalogue.tenant.value(name)
+        hidden = (store.tenants.find_one({"_id": name}, session=session) or {}).get("hidden", [])
+        declared, settings = catalogue.settings, store.settings
+        if declared and settings is not None:
+            found = settings.find_one({"_id": key}, session=session)
+            hidden.extend(declared.hidden(declared.parse(found)) if found else ())
+        selector = {catalogue.tenant.path: key}
+        if catalogue.partition:
+            selector[catalogue.partition] = {"$nin": list(dict.fromkeys(hidden))}
+        return selector
+
+    def _text(self, tenant: TenantId) -> str:
+        return self.store.catalogue.tenant.text(tenant)
+
+    def _known(self, tenant: TenantId) -> str:
+        name = self._text(tenant)
+        wait(require_tenant(self.store, name))
+        return name

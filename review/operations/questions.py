@@ -1,0 +1,89 @@
+"""Deleting a question: a rewrite that removes its answers, and then its definition."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from truetally.hook.operations import Claim, Matching, Operations
+from truetally.hook.operations.batches import with_ids
+from truetally.hook.operations.rewrites import REWRITTEN
+from truetally.review.commands.checks import check_ids, listed, live_project
+from truetally.review.operations.projects import entries_of, find_project, save_entries
+from truetally.review.recovery import QUESTION_DELETE
+from truetally.store.store import SIMPLE, Document, Session, Store
+
+
+def delete_question(
+    operations: Operations, project_id: str, question_id: str, *, operation_id: str | None = None
+) -> Document:
+    check_ids(project_id=project_id, question_id=question_id)
+    families = [it.name for it in operations.store.catalogue.stored if "answers" in it.tree]
+    claim = Claim(
+        QUESTION_DELETE,
+        project_id,
+        operation_id,
+        families=families,
+        effect="unavailable",
+        parameters={"question_id": question_id},
+    )
+    return operations.run(claim)
+
+
+def without_answers(question_ids: list[str]) -> Document:
+    """The expression for a study's `answers`, less those to these questions."""
+    is_kept = {"$not": {"$in": ["$$this.question_id", {"$literal": question_ids}]}}
+    kept = {"$filter": {"input": "$answers", "cond": is_kept}}
+    return {"$cond": [{"$isArray": "$answers"}, kept, "$answers"]}
+
+
+class QuestionDeletion(Matching):
+    reason = REWRITTEN
+
+    def begin(self, store: Store, record: Document, session: Session) -> None:
+        project = live_project(find_project(store, record["tenant"], session), record["tenant"])
+        listed(entries_of(project, "questions").get(_key(record)), "question", _key(record))
+
+    def selector(self, record: Document) -> Document:
+        return {"answers": {"$elemMatch": {"question_id": _key(record)}}}
+
+    def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
+        _drop_answers(store, record, with_ids(self.matching(store, record), items), session)
+
+    def save(self, store: Store, record: Document, session: Session) -> None:
+        # Reviewers went on answering while the batches ran.
+        _drop_answers(store, record, self.matching(store, record), session)
+        project, key = find_project(store, record["tenant"], session) or {}, _key(record)
+        questions, stages = entries_of(project, "questions"), entries_of(project, "stages")
+        searches = entries_of(project, "searches")
+        save_entries(
+            store,
+            record["tenant"],
+            session,
+            questions={name: it for name, it in questions.items() if name != key},
+            stages={name: _not_asking(it, key) for name, it in stages.items()},
+            searches={name: _remembering(it, key) for name, it in searches.items()},
+        )
+
+
+def _key(record: Document) -> str:
+    return str(record["parameters"]["question_id"])
+
+
+def _drop_answers(store: Store, record: Document, selector: Document, session: Session) -> None:
+    update = [{"$set": {"answers": without_answers([_key(record)])}}]
+    store.source.update_many(selector, update, collation=SIMPLE, session=session)
+
+
+def _not_asking(stage: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    asked = stage.get("questions")
+    if not isinstance(asked, list):
+        return stage
+    return {**stage, "questions": [it for it in asked if it != key]}
+
+
+def _remembering(search: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """A deleted search's answers are dropped when it is restored."""
+    if search.get("state") != "deleted":
+        return search
+    deletion = search.get("deletion") or {}
+    deleted = sorted({*deletion.get("deleted_questions", ()), key})
+    return {**search, "deletion": {**deletion, "deleted_questions": deleted}}
