@@ -26,7 +26,9 @@ test-versions: $(READY)
 	done
 
 test-sharded: $(READY)
-	TRUETALLY_TEST_SERVER=sharded $(BIN)/pytest $(ARGS)
+	for key in project hashed; do \
+		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(BIN)/pytest $(ARGS) || exit; \
+	done
 
 # mypy cannot follow the mapping of folders to truetally.*, so it reads them through a link.
 lint: $(READY)
@@ -37,6 +39,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(READY)

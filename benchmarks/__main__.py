@@ -1,0 +1,67 @@
+import os
+import platform
+from importlib import import_module
+from pathlib import Path
+
+import click
+import pymongo
+
+from benchmarks import report
+from benchmarks.harness import Bench, server
+
+# name: module:function
+SUITES = {
+    "reads": "reads:against_facet",
+    "scale": "reads:at_scale",
+    "http": "sidecar:requests",
+    "routes": "sidecar:routes",
+    "notifications": "sidecar:notifications",
+    "cli": "command_line:start_up",
+    "votes": "writes:votes",
+    "images": "writes:image_costs",
+    "backlog": "backlog:one_project",
+    "scattered": "backlog:scattered",
+    "import": "imports:from_file",
+    "import-memory": "imports:memory",
+    "hiding": "imports:hiding",
+    "families": "families:families_and_commands",
+    "orders": "untuned:orders",
+    "heavy": "untuned:heavy_studies",
+    "sharded": "clusters:sharded",
+    "replicated": "clusters:replicated",
+}
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--scale", type=click.FloatRange(0, 1), default=1.0, help="Shrink every size.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Write a PNG of the main ratios.")
+def main(suites: tuple[str, ...], scale: float, plot: Path | None) -> None:
+    """Runs the named suites, or all, and prints Markdown tables."""
+    results = []
+    for name in suites or SUITES:
+        module, _, function = SUITES[name].partition(":")
+        # A server of its own keeps one suite's cache and oplog from weighing on the next.
+        with server() as address:
+            if not results:
+                click.echo(_setting(address))
+            click.echo(f"\n### {name}\n\n{report.HEADER}")
+            for result in getattr(import_module(f"benchmarks.{module}"), function)(
+                Bench(address, scale)
+            ):
+                click.echo(report.row(result))
+                results.append(result)
+    if plot:
+        report.plot(results, plot)
+
+
+def _setting(address: str) -> str:
+    with pymongo.MongoClient(address) as client:
+        version = client.server_info()["version"]
+    return (
+        f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, "
+        f"PyMongo {pymongo.version}, MongoDB {version}"
+    )
+
+
+main()

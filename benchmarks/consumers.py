@@ -1,0 +1,99 @@
+"""Other ways to follow the stream, each feeding Truetally's own counting and writing code.
+
+Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is listening.
+"""
+
+import os
+import sys
+import threading
+from typing import Any
+
+import orjson
+
+from truetally.core.classifier import Classifier, image_of
+from truetally.core.moves import Change
+from truetally.projector.fold import Batch, fold
+from truetally.review import CATALOGUE
+from truetally.store import clock
+from truetally.store.config import Config
+from truetally.store.controls import Position
+from truetally.store.driver import wait
+from truetally.store.store import Store, connect
+
+_BATCH = 4_096
+
+
+class Sink:
+    """Commits once, after the last event, which is the cheapest that the fold can be."""
+
+    def __init__(self, store: Store, expected: int) -> None:
+        self._store = store
+        self._expected = expected
+        self._start = Position.parse(store.control.find_one({"_id": "position"})).time or 0
+        self._changes: list[Change] = []
+
+    def add(self, before: Any, after: Any) -> None:
+        images = image_of(CATALOGUE, before), image_of(CATALOGUE, after)
+        self._changes.append(Change(self._start + 1, *images))
+        if len(self._changes) == self._expected:
+            store = self._store
+            batch = Batch(self._start, wait(clock.now(store)), None, self._changes)
+            with store.client.start_session() as session:
+                session.with_transaction(lambda it: fold(store, it, Classifier(CATALOGUE), batch))
+
+
+def _ready() -> None:
+    print("ready", flush=True)
+
+
+def watch(store: Store, sink: Sink) -> None:
+    images = {"full_document": "required", "full_document_before_change": "required"}
+    with store.source.watch(batch_size=_BATCH, **images) as stream:  # type: ignore[arg-type]
+        _ready()
+        for event in stream:
+            sink.add(event["fullDocumentBeforeChange"], event["fullDocument"])
+
+
+def debezium(store: Store, sink: Sink) -> None:
+    from pydbzengine import BasePythonChangeHandler, DebeziumJsonEngine
+
+    listening = threading.Event()
+
+    class Handler(BasePythonChangeHandler):
+        def handleJsonBatch(self, records: list[Any]) -> None:
+            for record in records:
+                event = orjson.loads(str(record.value()))
+                if event.get("op") == "u":
+                    sink.add(orjson.loads(event["before"]), orjson.loads(event["after"]))
+                elif event.get("op") == "c":
+                    listening.set()
+
+    def knock() -> None:
+        while not listening.wait(0.5):
+            store.database.knocks.insert_one({})
+        _ready()
+
+    name = store.database.name
+    properties = {
+        "name": "bench",
+        "topic.prefix": "bench",
+        "connector.class": "io.debezium.connector.mongodb.MongoDbConnector",
+        "mongodb.connection.string": os.environ["TRUETALLY_URI"],
+        "collection.include.list": f"{name}.studies,{name}.knocks",
+        "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",
+        "capture.mode": "change_streams_update_full_with_pre_image",
+        "capture.mode.full.update.type": "post_image",
+        "snapshot.mode": "no_data",
+        "poll.interval.ms": 5,
+        "max.batch.size": _BATCH,
+        "max.queue.size": 4 * _BATCH,
+        "converter.schemas.enable": "false",
+    }
+    threading.Thread(target=knock, daemon=True).start()
+    DebeziumJsonEngine(properties=properties, handler=Handler()).run()
+
+
+if __name__ == "__main__":
+    unlimited = Config(max_fold_rows=10**9)
+    own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE, unlimited)
+    {"watch": watch, "debezium": debezium}[sys.argv[1]](own, Sink(own, int(sys.argv[2])))

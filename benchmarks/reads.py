@@ -1,0 +1,166 @@
+"""Reads through the library, against the live `$facet` and against themselves at other sizes."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from pymongo.database import Database
+
+from benchmarks import data
+from benchmarks.facet import live_figures, same_figures
+from benchmarks.harness import Bench, Result, alternate, require_equal
+from truetally.projector import Admin
+from truetally.reader import SYSTEM, Bundle, Reader
+from truetally.review import CATALOGUE
+
+FACET = "live $facet"
+# studies: (target when unchanged, target just after a write)
+_TARGETS = {1_000: (20, 5), 100_000: (2_000, 500)}
+
+
+def stored_overview(reader: Reader, name: str) -> Bundle:
+    bundle = reader.query(name, caller="u0")
+    require_equal(bundle.fallback_reason, None, "the fallback reason")
+    assert bundle.blocks
+    return bundle
+
+
+def one_shot(database: Database[Any], name: str) -> Bundle:
+    with Reader(database, CATALOGUE) as reader:
+        return stored_overview(reader, name)
+
+
+def check(database: Database[Any], bundle: Bundle, name: str, all_families: bool = False) -> None:
+    figures = live_figures(database, name, all_families)
+    require_equal(same_figures(bundle, figures), figures, name)
+
+
+def against_facet(bench: Bench) -> Iterator[Result]:
+    for full, (unchanged_target, written_target) in _TARGETS.items():
+        size = bench.size(full)
+        with bench.database("reads") as database, Reader(database, CATALOGUE) as reader:
+            admin = data.load(database, [data.project("p")], size)
+            ours, facet = (
+                partial(stored_overview, reader, "p"),
+                partial(live_figures, database, "p"),
+            )
+            write = partial(data.raw_vote, database, random.Random(1), "p", size)
+            floor = partial(database.projects.find_one, {"_id": "p"}, {"name": 1})
+            actions: dict[str, Callable[[], object]] = {"ours": ours, "facet": facet}
+            repeats, rounds = {"ours": 50, "floor": 50, "new": 5}, 30 if full < 10_000 else 5
+            with bench.projector(database):
+                extra = {"floor": floor, "new": partial(one_shot, database, "p")}
+                idle = alternate({**actions, **extra}, rounds, repeats)
+                busy = alternate(actions, rounds, repeats, before=write)
+                check(database, ours(), "p")
+                at = f"{size:,} studies"
+                yield Result(
+                    f"Overview, unchanged, {at}",
+                    idle["ours"],
+                    "ms",
+                    FACET,
+                    idle["facet"],
+                    target=unchanged_target,
+                )
+                yield Result(
+                    f"Overview, just after a write, {at}",
+                    busy["ours"],
+                    "ms",
+                    FACET,
+                    busy["facet"],
+                    target=written_target,
+                )
+                yield Result(
+                    f"Overview, new reader each time, {at}", idle["new"], "ms", FACET, idle["facet"]
+                )
+                if full > 10_000:
+                    yield Result(
+                        f"Overview, unchanged, {at}",
+                        idle["ours"],
+                        "ms",
+                        "one find_one",
+                        idle["floor"],
+                        "cost",
+                    )
+                    yield from _recounts(database, admin, reader, at)
+
+
+def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) -> Iterator[Result]:
+    listed = reader.describe("p", caller=SYSTEM)["selections"]
+    everything = [it for it in listed if not it["metric"].startswith("reviewer-")]
+    live = partial(reader.query, "p", everything, caller=SYSTEM, live=True)
+    times = alternate(
+        {
+            "live": live,
+            "facet": partial(live_figures, database, "p", all_families=True),
+            "rebuild": partial(admin.rebuild, "p"),
+            "overview": partial(reader.query, "p", caller=SYSTEM, live=True),
+            "overview facet": partial(live_figures, database, "p"),
+        },
+        rounds=3,
+    )
+    check(database, live(), "p", all_families=True)
+    yield Result(
+        f"Live fallback, all families, {at}", times["live"], "ms", FACET, times["facet"], target=1
+    )
+    yield Result(
+        f"Rebuild, all families, {at}", times["rebuild"], "ms", FACET, times["facet"], target=1
+    )
+    yield Result(
+        f"Live fallback, overview, {at}", times["overview"], "ms", FACET, times["overview facet"]
+    )
+
+
+def at_scale(bench: Bench) -> Iterator[Result]:
+    rng, huge, fleet = random.Random(2), bench.size(1_000_000), bench.size(10_000)
+    with ExitStack() as exits:
+        small, large, many = (
+            exits.enter_context(bench.database(it)) for it in ("small", "large", "many")
+        )
+        data.load(small, [data.project("p")], bench.size(1_000))
+        data.load(large, [data.project("p")], huge)
+        data.load(many, [data.project(f"p{n}") for n in range(fleet)], 10)
+        readers = [exits.enter_context(Reader(it, CATALOGUE)) for it in (small, large, many)]
+        names = iter(rng.sample(range(fleet), fleet))
+        first = alternate(
+            {"first": lambda: stored_overview(readers[2], f"p{next(names)}")}, fleet - 1
+        )
+        times = alternate(
+            {
+                "small": partial(stored_overview, readers[0], "p"),
+                "large": partial(stored_overview, readers[1], "p"),
+                "many": lambda: stored_overview(readers[2], f"p{rng.randrange(fleet)}"),
+            },
+            rounds=20,
+            repeats=dict.fromkeys(("small", "large", "many"), 50),
+        )
+        check(large, stored_overview(readers[1], "p"), "p")
+        itself = "itself at 1,000 studies"
+        yield Result(
+            f"Overview, {huge:,} studies", times["large"], "ms", itself, times["small"], "cost", 1.5
+        )
+        among = f"Overview, any of {fleet:,} projects"
+        yield Result(among, times["many"], "ms", itself, times["small"], "cost", 1.5)
+        yield Result(
+            f"{among}, its first read", first["first"], "ms", itself, times["small"], "cost"
+        )
+        with bench.projector(many):
+            hot = alternate(
+                {
+                    "hot": partial(stored_overview, readers[2], "p0"),
+                    "facet": partial(live_figures, many, "p0"),
+                },
+                rounds=20,
+                repeats={"hot": 20},
+                before=partial(data.raw_vote, many, rng, "p0", 10),
+            )
+        check(many, stored_overview(readers[2], "p0"), "p0")
+        yield Result(
+            f"One hot project of 10 studies among {fleet:,}, just after a write",
+            hot["hot"],
+            "ms",
+            FACET,
+            hot["facet"],
+        )
