@@ -13,6 +13,7 @@ from bson import Timestamp
 from click.testing import CliRunner
 
 from tests import generate, oracle
+from tests.cluster.sharding import shard_as_configured
 from truetally.cli.main import main
 from truetally.hook import Hook
 from truetally.projector import Admin, Projector
@@ -58,6 +59,7 @@ class World:
         self.parts = database, CATALOGUE, self.config
         self.studies, self.projects = database.studies, database.projects
         self.exits = ExitStack()
+        shard_as_configured(database)
         self.admin = Admin(*self.parts)
         self.admin.init()
         self.store = self.admin.store
