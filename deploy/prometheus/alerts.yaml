@@ -72,7 +72,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A project is near {{ $labels.ceiling }}, past which its reads are live."
+          summary: "A project is near {{ $labels.ceiling }}."
       - alert: TruetallyRetentionBehind
         expr: >-
           truetally_ceiling_used{ceiling=~"max_receipts|max_checkpoints"}

@@ -26,6 +26,7 @@ def _count_by(field: str) -> list[Document]:
 
 
 _BUCKETS = {"$size": {"$objectToArray": "$buckets"}}
+_NOT_COMPACTED = {"$match": {"compacted": None}}
 _BYTES = {"$bsonSize": "$$ROOT"}
 
 BOUNDS = {
@@ -58,7 +59,10 @@ BOUNDS = {
     "mismatches": Bound("Evidence expires"),
     "checkpoints": Bound(
         "Thinned by age, and limited in number a project",
-        (Ceiling("max_checkpoints", _count_by("tenant")),),
+        (
+            Ceiling("max_checkpoints", [_NOT_COMPACTED, *_count_by("tenant")]),
+            Ceiling("max_checkpoint_bytes", [_NOT_COMPACTED, {"$project": {"size": "$bytes"}}]),
+        ),
     ),
     "checkpoint_pages": Bound("Deleted with the last checkpoint that uses them"),
 }

@@ -1,6 +1,6 @@
 """Checks of the server and the set-up. Each finding comes with its remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from pymongo.errors import OperationFailure
@@ -37,7 +37,7 @@ class Check(NamedTuple):
 
 def examine(store: Store, role: str) -> Iterator[Check]:
     hello = store.database.command("hello")
-    checks = {
+    checks: dict[str, Callable[[], Verdict]] = {
         "topology": lambda: _topology(hello),
         "version": lambda: _version(store, hello),
         "privileges": lambda: _privileges(store, role),

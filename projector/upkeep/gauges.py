@@ -18,7 +18,9 @@ from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
 from truetally.projector.upkeep.position import read_position
 from truetally.projector.upkeep.server import read_oplog, storage_stats
 from truetally.store import schema
+from truetally.store.driver import wait
 from truetally.store.store import Store
+from truetally.store.switches import read_switches
 
 log = logging.getLogger("truetally.projector")
 
@@ -26,6 +28,7 @@ log = logging.getLogger("truetally.projector")
 GAUGES = {
     "oplog_headroom_seconds": ("Time until the oplog would lose a position that stood still", ()),
     "pending_entries": ("Ledger entries that the rows do not reflect yet", ()),
+    "mode_epoch": ("Rises with each change of a switch, whichever process made it", ()),
     "projects": ("Enabled projects", ("lifecycle",)),
     "open_operations": ("Unfinished operations, abandoned ones included", ()),
     "abandoned_operations": ("Unfinished operations whose worker or fence has expired", ()),
@@ -63,6 +66,10 @@ def _pending(store: Store) -> Iterator[Sample]:
     yield Sample("pending_entries", store.ledger.count_documents(status.PENDING))
 
 
+def _switches(store: Store) -> Iterator[Sample]:
+    yield Sample("mode_epoch", wait(read_switches(store)).mode_epoch)
+
+
 def _projects(store: Store) -> Iterator[Sample]:
     for lifecycle, count in count_lifecycles(tenant_states(store)).items():
         yield Sample("projects", count, (lifecycle,))
@@ -94,7 +101,7 @@ def _ceilings(store: Store) -> Iterator[Sample]:
             yield Sample("ceiling_limit", getattr(store.config, setting), (name, setting))
 
 
-_MEASURES: tuple[Measure, ...] = (_oplog, _pending, _operations, _storage, _projects, _ceilings)
+_MEASURES = (_oplog, _pending, _switches, _operations, _storage, _projects, _ceilings)
 
 
 class DatabaseGauges(Collector):

@@ -67,7 +67,8 @@ def _requester(store: Store) -> Iterator[Grant]:
 def _writer(store: Store) -> Iterator[Grant]:
     yield from _users_data(store, _WRITE)
     yield from _own(store, ("find",), "control", "revisions")
-    yield from _own(store, _UPSERT, "ledger", "operations", "tenants", "jobs")
+    # An operation deletes its plan as it goes, and a failed import all that it recorded.
+    yield from _own(store, _WRITE, "ledger", "operations", "tenants")
 
 
 def _projector(store: Store) -> Iterator[Grant]:

@@ -1,5 +1,6 @@
 """The state of the whole installation, from the database alone."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from truetally.core.times import SECOND
@@ -9,6 +10,7 @@ from truetally.projector.upkeep.script import mongosh_line
 from truetally.projector.upkeep.server import wall_clock
 from truetally.store import lease, schema
 from truetally.store.driver import wait
+from truetally.store.operations import list_operations
 from truetally.store.store import Document, Store
 from truetally.store.switches import read_switches
 
@@ -20,7 +22,9 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
     found, place = position.probe_if_permitted(store, stored), position.describe(store, stored)
     lag = _lag(store, holder, found, place["age_seconds"])
     projects = list(tenant_states(store, tenants))
-    operations = unfinished_operations(store)
+    operations = [
+        it for it in unfinished_operations(store) if tenants is None or it["project"] in tenants
+    ]
     return {
         "lease_holder": holder,
         "lag_seconds": lag,
@@ -36,22 +40,13 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
             *_stream_problems(holder, found),
             *_switch_problems(store),
             *_project_problems(projects),
+            *_operation_problems(operations),
         ],
     }
 
 
 def unfinished_operations(store: Store) -> list[Document]:
-    found = store.own("operations").find({"finished_at": {"$exists": False}})
-    return [
-        {
-            "id": it["_id"],
-            "project": it["tenant"],
-            "kind": it["kind"],
-            "state": it["state"],
-            "abandoned": False,
-        }
-        for it in found
-    ]
+    return wait(list_operations(store, unfinished_only=True))
 
 
 def _lag(
@@ -109,3 +104,13 @@ def _project_problems(projects: list[Document]) -> Iterator[Document]:
     for cause, (problem, remedy) in remedies.items():
         if count := sum(project["cause"] == cause for project in projects):
             yield _problem(f"{problem} make {count} of the projects Incompatible.", remedy)
+
+
+def _operation_problems(operations: list[Document]) -> Iterator[Document]:
+    for operation in operations:
+        if operation["abandoned"]:
+            key = shlex.quote(operation["id"])
+            yield _problem(
+                f"The {operation['kind']} {key} is abandoned.",
+                f"Run `truetally operations resume {key}`, or `abort`.",
+            )

@@ -1,7 +1,7 @@
-"""A replica set that demands a password and TLS, with keys made on the spot."""
+"""Servers that demand a password and TLS, with keys made on the spot."""
 
 import secrets
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from urllib.parse import quote
@@ -53,34 +53,62 @@ def write_keys(folder):
 
 
 class SecureServer:
-    def __init__(self, address, authority):
-        self.address, self.password = address, secrets.token_hex(8)
-        self.tls = f"tls=true&tlsCAFile={quote(str(authority))}"
+    """Its one user is `root`."""
+
+    def __init__(self, folder, exits):
+        write_keys(folder)
+        self._folder, self._exits, self.password = folder, exits, secrets.token_hex(8)
+        self.tls = f"tls=true&tlsCAFile={quote(str(folder / 'ca.pem'))}"
 
     def uri(self, user, database=""):
-        options = f"replicaSet={servers.SET_NAME}&authSource=admin&{self.tls}"
-        return f"mongodb://{user}:{self.password}@{self.address}/{database}?{options}"
+        return f"mongodb://{user}:{self.password}@{self.address}/{database}?authSource=admin&{self.tls}"
+
+    def start(self, *arguments, program="mongod"):
+        keys = self._folder
+        secured = [
+            *("--keyFile", keys / "keyfile"),
+            *("--tlsMode", "requireTLS", "--tlsAllowConnectionsWithoutCertificates"),
+            *("--tlsCertificateKeyFile", keys / "member.pem", "--tlsCAFile", keys / "ca.pem"),
+        ]
+        server = servers.server(*arguments, *map(str, secured), program=program)
+        process = self._exits.enter_context(server)
+        process.start()
+        return process.address
+
+    def start_set(self, name, *arguments):
+        address = self.start("--replSet", name, *arguments)
+        with self._before_any_user(address) as client:
+            members = [{"_id": 0, "host": address}]
+            client.admin.command("replSetInitiate", {"_id": name, "members": members})
+            eventually(lambda: client.admin.command("hello")["isWritablePrimary"])
+        return address
+
+    def open_at(self, address):
+        self.address = address
+        with self._before_any_user(address) as client:
+            client.admin.command("createUser", "root", pwd=self.password, roles=["root"])
+
+    def _before_any_user(self, address):
+        return MongoClient(f"mongodb://{address}/?directConnection=true&{self.tls}")
 
 
 @contextmanager
 def secure_server(folder):
-    """Its one user is `root`."""
-    write_keys(folder)
-    arguments = [
-        *("--replSet", servers.SET_NAME, "--auth", "--keyFile", folder / "keyfile"),
-        *("--tlsMode", "requireTLS", "--tlsAllowConnectionsWithoutCertificates"),
-        *("--tlsCertificateKeyFile", folder / "member.pem", "--tlsCAFile", folder / "ca.pem"),
-    ]
-    with servers.server(*map(str, arguments)) as process:
-        process.start()
-        secure = SecureServer(process.address, folder / "ca.pem")
-        with MongoClient(
-            f"mongodb://{process.address}/?directConnection=true&{secure.tls}"
-        ) as first:
-            members = [{"_id": 0, "host": process.address}]
-            first.admin.command("replSetInitiate", {"_id": servers.SET_NAME, "members": members})
-            eventually(lambda: first.admin.command("hello")["isWritablePrimary"])
-            first.admin.command("createUser", "root", pwd=secure.password, roles=["root"])
+    with ExitStack() as exits:
+        secure = SecureServer(folder, exits)
+        secure.open_at(secure.start_set(servers.SET_NAME))
+        yield secure
+
+
+@contextmanager
+def secure_cluster(folder):
+    with ExitStack() as exits:
+        secure = SecureServer(folder, exits)
+        config = secure.start_set("config", "--configsvr")
+        secure.open_at(secure.start("--configdb", f"config/{config}", program="mongos"))
+        with MongoClient(secure.uri("root")) as root:
+            for name in ("shard0", "shard1"):
+                root.admin.command("addShard", f"{name}/{secure.start_set(name, '--shardsvr')}")
         yield secure
 
 

@@ -2,23 +2,29 @@
 
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
 
 import orjson
 import pytest
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
-from tests.operator.secure import run_plan, secure_server
+from tests.operator.secure import run_plan, secure_cluster, secure_server
 from tests.world import SCREENING, World, eventually, vote
 from truetally.core.errors import MissingPrivilege
 from truetally.hook import Hook
+from truetally.hook.operations import Operations
 from truetally.projector import Admin, Projector
-from truetally.reader import Reader
+from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE
+from truetally.review.operations import delete_question
 from truetally.store import jobs, lease
 from truetally.store.driver import wait
+from truetally.store.operations import open_fence, release_fence
+from truetally.store.operations.claims import Claim, claim
 from truetally.store.store import Store
 
+SAMPLES = Path(__file__).resolve().parents[1] / "files" / "samples"
 VOTE = {"$push": {"screenings": vote("m2", "include")}}
 
 
@@ -104,6 +110,71 @@ def test_hook_projector_and_reader_work_under_their_roles(site):
         world.studies.insert_one({"_id": "reloaded", "project_id": "p1", "search_id": "x1"})
         world.await_stored(reader=reader)
         eventually(lambda: daemon.health.is_ready)
+
+
+def test_fenced_operations_work_under_the_writer_role(site, tmp_path):
+    world, writer = site.world, site.user("writer")
+    world.admin.enable("p1")
+    operations = Operations(*site.parts("writer"))
+    imported = site.cli(writer, "import", "p1", SAMPLES / "ovid.ris")["search_id"]
+    operations.bulk_update("p1", {}, VOTE)
+    operations.bulk_delete("p1", {"_id": "p1-0"})
+    site.cli(writer, "search", "delete", "p1", imported)
+    site.cli(writer, "search", "restore", "p1", imported)
+    world.stored()
+    (tmp_path / "bad.csv").write_text("Title,Alice\nFirst,1\nSecond,Exluded\n")
+    failed = site.cli(writer, "import", "new", tmp_path / "bad.csv", "--create", exit_code=1)
+    assert failed["error"] == "UnreadableFile"
+    question = delete_question(operations, "p1", "q1")
+    assert question["finished_at"] and world.admin.status()["operations"] == []
+    world.check()
+
+
+def test_the_projector_role_rolls_back_an_abandoned_import_and_keeps_history(site):
+    world, projector = site.world, site.parts("projector")
+    Admin(*projector).enable("p1")
+    wait(claim(Store(*site.parts("writer")), Claim("import", "p1", partition="x9"), 0.001))
+    world.studies.insert_one({"_id": "staged", "project_id": "p1", "search_id": "x9"})
+    with Projector(*projector).running(), Reader(*site.parts("reader")) as reader:
+        eventually(lambda: not world.admin.status()["operations"])
+        assert world.studies.find_one({"_id": "staged"}) is None
+        site.cli(site.user("projector"), "checkpoint", "p1")
+        assert b"project-screening" in reader.export("p1", caller=SYSTEM, history=True)
+
+
+def test_the_requester_role_can_fence_but_not_touch_documents_or_counts(site):
+    site.world.admin.enable("p1")
+    store = Store(*site.parts("reader", "requester"))
+    fence = wait(open_fence(store, "p1"))["id"]
+    assert site.world.check().fallback_reason == "FamilyFenced"
+    assert wait(release_fence(store, "p1", fence))["finished_at"]
+    for collection in (store.source, store.settings, store.rows, store.control):
+        with pytest.raises(OperationFailure, match="not authorized"):
+            collection.update_one({}, {"$set": {"a": 1}})
+
+
+@pytest.mark.slow
+def test_the_roles_serve_a_sharded_cluster(tmp_path):
+    with secure_cluster(tmp_path) as cluster, ExitStack() as exits:
+        site = Site(cluster, exits)
+        world = site.world
+        site.root.admin.command("shardCollection", f"{site.name}.studies", key={"_id": "hashed"})
+        world.add_project(studies=20, enable=False)
+        operator = site.user("projector")
+        site.cli(operator, "enable", "p1")
+        Hook(*site.parts("writer")).update("p1-0", VOTE)
+        Operations(*site.parts("writer")).bulk_update("p1", {}, {"$set": {"title": "x"}})
+        with Reader(*site.parts("reader")) as reader:
+            world.await_stored(reader=reader)
+            for move in (("set", world.now()), ("reset",)):
+                world.raw_vote("p1-1", member=uuid.uuid4().hex)
+                site.cli(operator, "token", *move, "--yes")
+                world.await_stored(reader=reader)
+        assert site.cli(operator, "doctor")["ok"]
+        assert site.cli(operator, "token", "verify")["resumable"]
+        assert site.cli(operator, "status")["lag_seconds"] > 0
+        with Reader(*site.parts("reader", without=({"cluster": True}, "inprog"))) as blind:
+            assert world.check(reader=blind).read_source == "AuthoritativeFallback"
 
 
 def test_a_standby_ends_the_transaction_that_its_leader_stalled_in(site):

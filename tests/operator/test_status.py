@@ -1,7 +1,11 @@
 import pytest
+from bson import ObjectId
 
+from examples.orders import ORDERS
 from tests.world import eventually, vote
+from truetally.projector import Admin
 from truetally.store.driver import wait
+from truetally.store.operations import open_fence
 from truetally.store.tenants import invalidate
 
 
@@ -70,6 +74,33 @@ def test_images_that_are_off_come_with_the_command_that_mends_them(world):
     assert world.cli_json("status")["lag_seconds"] is None
     world.cli_json("init")
     assert "truetally init" not in world.cli("status").stdout
+
+
+def test_unfinished_operations_show_and_hold_up_an_uninstall(world):
+    for name in ("p1", "p2"):
+        world.add_project(name, enable=False)
+    wait(open_fence(world.store, "p1", "standing"))
+    wait(open_fence(world.store, "p2", "left; behind", seconds=0.001))
+    found = world.cli_json("status")
+    assert {it["id"]: it["abandoned"] for it in found["operations"]} == {
+        "standing": False,
+        "left; behind": True,
+    }
+    assert "operations resume 'left; behind'" in world.cli("status").stdout
+    assert [it["id"] for it in world.cli_json("status", "p1")["operations"]] == ["standing"]
+    assert "unfinished" in world.cli_json("uninstall", "--yes", exit_code=1)["message"]
+
+
+def test_a_catalogue_with_other_ids_and_no_settings_is_served_alike(database):
+    admin, shop = Admin(database, ORDERS), ObjectId()
+    admin.init()
+    database.orders.insert_one({"shop": {"ref": shop}, "state": "paid", "placed": "no date"})
+    admin.enable_all()
+    [state] = admin.status([shop])["projects"]
+    assert (state["project"], state["cause"]) == (str(shop), "unclassified")
+    assert admin.move_position(None)["lifecycles"]["Incompatible"] == 1
+    admin.uninstall()
+    assert database.list_collection_names() == ["orders"]
 
 
 @pytest.mark.slow
