@@ -1,24 +1,27 @@
 """A tenant's stored rows beside a recount at the time that those rows stand for."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from truetally.core.keys import Buckets, add_buckets
 from truetally.core.lifecycle import FOLDED
-from truetally.core.moves import RowId
+from truetally.core.moves import Change, RowId
 from truetally.core.times import ClusterTime
 from truetally.projector.leader import Leader
-from truetally.store import clock
+from truetally.store import clock, shards
 from truetally.store.controls import read_controls
 from truetally.store.driver import wait
-from truetally.store.recount import Scan, Tally, plan_scans, recount
+from truetally.store.recount import Scan, Tally, changes_of, plan_scans, recount
 from truetally.store.rows import buckets_of, describe, fits, row_id, rows_of
-from truetally.store.store import Document, read_at
+from truetally.store.store import Document, Store, read_at
+from truetally.store.stream_order import corrections, is_whole
 
 Difference = dict[RowId, Buckets]
 
 _MAX_EVIDENCE = 1_000
+_SETTLE_SECONDS = 10.0
 
 
 class Superseded(Exception):
@@ -62,7 +65,16 @@ def compare(leader: Leader, tenant: str, families: list[str], scan: Scan | None)
     stored = {row_id(document): buckets_of(document) for document in documents}
     counted: Difference = {}
     bases = {name: max(position, states[name].floor) for name in families}
+    unfolded: list[Change] = []
+    if wait(clock.is_routed(store)):
+        [stamp] = wait(read_at(store.control, [{"$match": {"_id": "position"}}], at))
+        if not is_whole(stamp) or max(bases.values()) > position:
+            raise Superseded
+        unfolded = [] if scan else _ahead_of_the_stream(store, tenant, position)
     for tally in _tallies(leader, tenant, bases, scan):
+        for change in unfolded:
+            tally.add(change.after, -1)
+            tally.add(change.before, 1)
         for moves in tally.all_moves():
             for row, buckets in moves.stored().items():
                 add_buckets(counted.setdefault(row, {}), buckets)
@@ -76,6 +88,15 @@ def compare(leader: Leader, tenant: str, families: list[str], scan: Scan | None)
     oversized = {row.family for row, it in counted.items() if not fits(it, store.config)}
     epochs = {name: states[name].epoch for name in families}
     return Comparison(at, epochs, counted, differences, oversized)
+
+
+def _ahead_of_the_stream(store: Store, tenant: str, position: ClusterTime) -> list[Change]:
+    """The changes that a snapshot at the position holds, and that are still to be folded."""
+    window = wait(shards.settle(store, time.monotonic() + _SETTLE_SECONDS))
+    if window is None:
+        raise Superseded
+    late = wait(changes_of(store, tenant, position, window.horizon))
+    return wait(corrections(store, tenant, position, late))
 
 
 def _tallies(

@@ -84,8 +84,12 @@ class _Reconcile:
             return
         if claimed:
             leader.transact(partial(self._claim, claimed, now))
+        # On shards, rows can be compared only at a position of the projector's own choosing.
+        is_routed = wait(clock.is_routed(store))
+        if is_routed and claimed and not leader.fold_to_now(_FOLD_WAIT_SECONDS):
+            raise Superseded
         if scan:
-            wait(scan.read())
+            wait(scan.read(leader.position if is_routed else None))
             leader.fold_to_now()
         found = compare(leader, self._tenant, [*claimed, *checked], scan)
         epochs = dict(found.epochs)

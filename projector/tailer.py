@@ -2,13 +2,16 @@
 
 import logging
 import time
+from bisect import bisect_right
+from operator import itemgetter
 
 from pymongo.errors import PyMongoError
 
 from truetally.core.classifier import Classifier
 from truetally.core.moves import Change
-from truetally.core.times import SECOND
+from truetally.core.times import SECOND, to_timestamp
 from truetally.projector.backlog import Backlog
+from truetally.projector.cuts import Cuts
 from truetally.projector.fold import Batch, PositionMoved, TooManyRows, fold
 from truetally.projector.health import Health
 from truetally.projector.leader import Leader
@@ -17,6 +20,7 @@ from truetally.store import metrics
 from truetally.store.cursor import Cursor, Event, StreamBroken, weight
 from truetally.store.driver import wait
 from truetally.store.failures import is_too_large
+from truetally.store.store import Session
 
 log = logging.getLogger("truetally.projector")
 
@@ -55,55 +59,83 @@ class Tailer:
     def _follow(self, cursor: Cursor) -> None:
         config, saved, saved_at = self._store.config, cursor.through, time.monotonic()
         events: list[Event] = []
-        size, backlog = 0, None
-        while True:
+        size, backlog, moved_at = 0, None, saved_at
+        cuts = Cuts(self._store) if cursor.is_routed else None
+        is_whole = cuts is None
+        # Lease renewals move the stream on. A cursor outlives a step-down, even on a member that
+        # is cut off from the rest, and then stands still without an error.
+        while time.monotonic() - moved_at < config.lease_seconds:
             self._leader.check()
-            arrived = wait(cursor.poll())
+            # Under steady writes no batch is empty, so stop at what the server last reported.
+            before, reported = cursor.through, cursor.server_time
+            arrived = wait(cursor.poll(reported))
             events += arrived
             size += sum(map(weight, arrived))
-            if cursor.is_drained:
-                backlog = None
-            elif arrived:
-                backlog = backlog or Backlog(self._store, arrived[0].time)
-                self._skip_if_faster(backlog, cursor, arrived)
-            waited = time.monotonic() - saved_at
-            is_behind = not cursor.is_drained and cursor.server_time - cursor.through > SECOND
-            if events:
-                is_due = waited >= (_BACKLOG_COMMIT_SECONDS if is_behind else _COMMIT_SECONDS)
-            else:
-                # Saving every token would feed the stream with our own commits.
-                is_due = waited >= config.heartbeat_seconds
+            is_caught_up = cursor.is_drained or cursor.through >= reported
+            backlog = None if is_caught_up else self._watch_backlog(backlog, cursor, arrived)
             is_full = len(events) >= config.max_fold_events or size >= config.max_fold_bytes
-            is_wanted = saved < self._leader.wanted <= cursor.through
-            if cursor.through > saved and (is_due or is_full or is_wanted):
-                self._commit(Batch(saved, cursor.through, cursor.token, events))
-                saved, saved_at, events, size = cursor.through, time.monotonic(), [], 0
+            through = cursor.through
+            if cuts:
+                cuts.look(through, events, not is_whole or self._leader.wanted > saved)
+                through = through if is_full and cuts.latest <= saved else cuts.latest
+            is_wanted = not is_whole or saved < self._leader.wanted <= through
+            if through > saved and (is_full or is_wanted or self._is_due(cursor, events, saved_at)):
+                count = bisect_right(events, through, key=itemgetter(0))
+                is_whole = cuts is None or through == cuts.latest
+                batch = Batch(saved, through, None if cuts else cursor.token, events[:count])
+                self._commit(batch, is_whole, cursor.is_routed)
+                if cuts and not is_whole:
+                    cuts.forget()
+                saved, saved_at, events = through, time.monotonic(), events[count:]
+                size = sum(map(weight, events))
+            if cursor.through > before or not cursor.is_drained:
+                moved_at = time.monotonic()
             self._health.note_poll(
                 events[0].time - 1 if events else cursor.through, cursor.is_drained and not events
             )
 
-    def _skip_if_faster(self, backlog: Backlog, cursor: Cursor, arrived: list[Event]) -> None:
-        costly = sum(isinstance(it, Change) and it.before is not None for it in arrived)
-        if backlog.is_worth_skipping(costly, cursor.through, cursor.server_time):
-            raise StreamBroken("backlog")
+    def _is_due(self, cursor: Cursor, events: list[Event], saved_at: float) -> bool:
+        waited = time.monotonic() - saved_at
+        if not events:
+            # Saving every token would feed the stream with our own commits.
+            return waited >= self._store.config.heartbeat_seconds
+        is_behind = not cursor.is_drained and cursor.server_time - cursor.through > SECOND
+        return waited >= (_BACKLOG_COMMIT_SECONDS if is_behind else _COMMIT_SECONDS)
 
-    def _commit(self, batch: Batch) -> None:
-        started = time.perf_counter()
+    def _watch_backlog(
+        self, backlog: Backlog | None, cursor: Cursor, arrived: list[Event]
+    ) -> Backlog | None:
+        if arrived:
+            backlog = backlog or Backlog(self._store, arrived[0].time)
+            costly = sum(isinstance(it, Change) and it.before is not None for it in arrived)
+            if backlog.is_worth_skipping(costly, cursor.through, cursor.server_time):
+                raise StreamBroken("backlog")
+        return backlog
+
+    def _commit(self, batch: Batch, is_whole: bool, is_routed: bool) -> None:
+        """A position is whole if it lies inside no transaction. On a replica set, all are."""
+        started, is_marked = time.perf_counter(), is_whole and is_routed
         try:
-            self._fold(batch, give_up=False)
+            self._fold(batch, is_marked, give_up=False)
         except (TooManyRows, PyMongoError) as error:
             if isinstance(error, PyMongoError) and not is_too_large(error):
                 raise
             if halves := batch.halves():
-                self._commit(halves[0])
-                return self._commit(halves[1])
-            self._fold(batch, give_up=True)
+                self._commit(halves[0], not is_routed, is_routed)
+                self._commit(halves[1], is_whole, is_routed)
+                return
+            self._fold(batch, is_marked, give_up=True)
         metrics.FOLD_SECONDS.observe(time.perf_counter() - started)
         metrics.FOLDED_EVENTS.inc(len(batch.events))
-        return self._leader.note_position(batch.through)
+        if is_whole:
+            self._leader.note_position(batch.through)
 
-    def _fold(self, batch: Batch, give_up: bool) -> None:
-        if self._leader.transact(
-            lambda session: fold(self._store, session, self._classifier, batch, give_up)
-        ):
+    def _fold(self, batch: Batch, is_marked: bool, give_up: bool) -> None:
+        def work(session: Session) -> bool:
+            if is_marked:
+                mark = {"$set": {"whole_at": to_timestamp(batch.through)}}
+                self._store.control.update_one({"_id": "position"}, mark, session=session)
+            return fold(self._store, session, self._classifier, batch, give_up)
+
+        if self._leader.transact(work):
             self._leader.needs_repairs.set()

@@ -1,13 +1,26 @@
 """What "now" means: a real cluster time at or after every write acknowledged so far."""
 
+from weakref import WeakKeyDictionary
+
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.store import shards
 from truetally.store.driver import done
 from truetally.store.store import Store
 
 _CONFIRM_MS = 5_000
+_ROUTED: WeakKeyDictionary[Store, bool] = WeakKeyDictionary()
+
+
+async def is_routed(store: Store) -> bool:
+    """Whether this is a sharded cluster. Unlike `is_sharded`, right before any contact too."""
+    if store not in _ROUTED:
+        hello = await done(store.database.command("hello"))
+        _ROUTED[store] = hello.get("msg") == "isdbgrid"
+    return _ROUTED[store]
 
 
 def is_sharded(store: Store) -> bool:
+    """As far as the driver knows: ask just after a call that succeeded."""
     servers = store.client.topology_description.server_descriptions().values()
     return any(server.server_type_name in ("Mongos", "LoadBalancer") for server in servers)
 
@@ -24,6 +37,8 @@ async def now(store: Store) -> ClusterTime:
     if is_sole_member(store):
         reply = await done(store.database.command({**find, "readConcern": {"level": "snapshot"}}))
         return from_timestamp(reply["cursor"]["atClusterTime"])
+    if await is_routed(store):
+        return await shards.barrier(store)
     # A deposed primary serves majority reads until it notices. It cannot serve this one.
     confirmed = {**find, "readConcern": {"level": "linearizable"}, "maxTimeMS": _CONFIRM_MS}
     return from_timestamp((await done(store.database.command(confirmed)))["operationTime"])

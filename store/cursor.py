@@ -1,20 +1,29 @@
 """One change cursor, which hands out events in whole cluster times only."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+import bson
+from bson.errors import BSONError
 from pymongo.errors import PyMongoError
 
+from truetally.core.footprint import CODEC
 from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
+from truetally.store.clock import is_routed
 from truetally.store.driver import done
 from truetally.store.failures import is_stream_lost
 from truetally.store.pipelines import image_expression, parse_image
 from truetally.store.store import Document, Store
 
 _WRITES = ["insert", "update", "replace", "delete"]
-_HARMLESS = ["createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild"]
+_HARMLESS = [
+    *("createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild", "abortIndexBuild"),
+    *("shardCollection", "refineCollectionShardKey"),
+]
+# With no wait at all, a router answers before its shards have, and is asked again in a spin.
+_ROUTER_AWAIT_MS = 2
 _BATCH_SIZE = 2_000
 
 
@@ -32,6 +41,24 @@ class Signal(NamedTuple):
 
 
 Event = Change | Signal
+
+
+class _ChangeInTransaction(Change):
+    transaction: Hashable
+
+
+class _SignalInTransaction(Signal):
+    transaction: Hashable
+
+
+def transaction_of(event: Event) -> Hashable:
+    """None outside a transaction, and on a replica set, where its time names the transaction."""
+    return getattr(event, "transaction", None)
+
+
+def exact_id(value: object) -> bytes:
+    """A key for any BSON value."""
+    return bson.encode({"": value}, codec_options=CODEC)
 
 
 class StreamBroken(Exception):
@@ -54,7 +81,7 @@ def weight(event: Event) -> int:
     return 300 + sum(len(image.footprint) + 150 for image in event[1:3] if image)
 
 
-def pipeline(store: Store, folding: bool) -> list[Document]:
+def pipeline(store: Store, folding: bool, routed: bool = False) -> list[Document]:
     watched = [store.source.name, store.tenants.name]
     if store.settings is not None:
         watched.append(store.settings.name)
@@ -67,6 +94,8 @@ def pipeline(store: Store, folding: bool) -> list[Document]:
         {"ns.coll": {"$in": watched}, "operationType": {"$in": _WRITES}},
         {"ns.coll": store.control.name, "documentKey._id": {"$in": ["switches", "build"]}},
         own,
+        # Rows are only ever inserted in transactions, so this is a restore from a backup.
+        {"ns.coll": store.rows.name, "operationType": "insert", "txnNumber": {"$exists": False}},
         {"ns.coll": {"$in": guarded}, "operationType": {"$nin": _WRITES + _HARMLESS}},
         # A rename over a collection, $out and convertToCapped name it only here.
         {"to.db": store.database.name, "to.coll": {"$in": guarded}, "operationType": "rename"},
@@ -81,6 +110,8 @@ def pipeline(store: Store, folding: bool) -> list[Document]:
     }
     if not folding:
         fields["folded"] = "$updateDescription.updatedFields.projection"
+    if routed:
+        fields["txn"] = {"$cond": ["$lsid", ["$lsid", "$txnNumber"], "$$REMOVE"]}
     return [{"$match": {"$or": wanted}}, {"$project": fields}, {"$changeStreamSplitLargeEvent": {}}]
 
 
@@ -105,16 +136,20 @@ class Cursor:
         # Resuming from it skips nothing above `through`.
         self.token: Document | None = None
         self.is_drained = False
+        self.is_routed = False
 
     async def open(self, token: Document | None = None, await_ms: int = 0) -> None:
         """`after` must be a real past time: the server takes a future one without complaint."""
         start: Document = {"start_at_operation_time": to_timestamp(self.through)}
+        self.is_routed = await is_routed(self._store)
+        if self.is_routed:
+            await_ms = max(await_ms, _ROUTER_AWAIT_MS)
         self._session = self._store.client.start_session(causal_consistency=False)
         self.token = token
         try:
             self._stream = await done(
                 self._store.database.watch(
-                    pipeline(self._store, self._folding),
+                    pipeline(self._store, self._folding, self.is_routed),
                     full_document="whenAvailable",
                     full_document_before_change="whenAvailable",
                     show_expanded_events=True,
@@ -153,8 +188,8 @@ class Cursor:
             for _ in range(limit):
                 raw = stream.try_next() if blocking else await stream.try_next()
                 if raw is None:
-                    self._note_drained()
-                    complete = len(held)
+                    if self._note_drained():
+                        complete = len(held)
                     break
                 time = token_time(raw["_id"])
                 # A transaction's events share one time, so an event proves only earlier ones.
@@ -167,17 +202,28 @@ class Cursor:
                     break
         except PyMongoError as error:
             raise _sorted(error) from error
+        except (BSONError, ValueError, OverflowError, RecursionError) as error:
+            # Reading the event again would fail again.
+            raise StreamBroken("unreadable-event") from error
         self._held = held[complete:]
         return held[:complete]
 
-    def _note_drained(self) -> None:
+    def _note_drained(self) -> bool:
+        """Returns whether every event read so far is now proved."""
         if not self._stream.alive:
             # Dropping the database can close a filtered cursor with no event at all.
             raise StreamBroken("source-changed")
         self.is_drained = True
         self._latest = self._stream.resume_token
-        if self._latest and (time := token_time(self._latest)) >= self.through:
+        time = token_time(self._latest) if self._latest else 0
+        if self.is_routed:
+            # Some shard may still hold events of the token's own time.
+            if time - 1 <= self.through:
+                return False
+            self.through, self.token = time - 1, None
+        elif time >= self.through:
             self.through, self.token = time, self._latest
+        return True
 
     def _parse(self, time: ClusterTime, raw: Document) -> Event | None:
         if split := raw.get("splitEvent"):
@@ -189,16 +235,22 @@ class Cursor:
         if operation not in _WRITES:
             raise StreamBroken("source-changed")
         if raw["coll"] != self._source:
-            return self._signal(time, raw)
+            signal = self._signal(time, raw)
+            return _in_transaction(signal, raw) if signal and "txn" in raw else signal
         before, after = raw.get("before"), raw.get("after")
         if (before is None and operation != "insert") or (after is None and operation != "delete"):
             raise StreamBroken("image-missing")
         catalogue = self._store.catalogue
         old, new = parse_image(catalogue, before), parse_image(catalogue, after)
-        return None if old == new else Change(time, old, new, raw["id"])
+        if old == new:
+            return None
+        change = Change(time, old, new, raw["id"])
+        return _in_transaction(change, raw) if "txn" in raw else change
 
     def _signal(self, time: ClusterTime, raw: Document) -> Signal | None:
         store, collection, key = self._store, raw["coll"], raw["id"]
+        if collection == store.rows.name:
+            raise StreamBroken("rows-restored")
         if collection == store.ledger.name:
             return Signal(time, "entry", value=key)
         if collection == store.control.name:
@@ -208,6 +260,13 @@ class Cursor:
             return Signal(time, "fold", key, folded) if folded else None
         tenant = key if collection == store.tenants.name else store.catalogue.tenant.of(key)
         return Signal(time, "tenant", tenant) if isinstance(tenant, str) else None
+
+
+def _in_transaction(event: Event, raw: Document) -> Event:
+    marked: Any = _ChangeInTransaction if isinstance(event, Change) else _SignalInTransaction
+    result: _ChangeInTransaction | _SignalInTransaction = marked(*event)
+    result.transaction = exact_id(raw["txn"])
+    return result
 
 
 def _sorted(error: PyMongoError) -> Exception:

@@ -11,7 +11,7 @@ from pymongo.errors import PyMongoError
 from truetally.core.lifecycle import FallbackReason
 from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime
-from truetally.store import clock
+from truetally.store import clock, shards
 from truetally.store.controls import Position
 from truetally.store.cursor import Cursor, Event, StreamBroken, weight
 from truetally.store.driver import done
@@ -25,6 +25,8 @@ Buffer = dict[str, list[Event]]
 _TIME = itemgetter(0)
 _IDLE_SECONDS = 30.0
 _DENIED_SECONDS = 5.0
+_PEEK_SECONDS = 1.0
+_ROUTED_PEEK_SECONDS = 0.25
 
 
 class Unprovable(Exception):
@@ -44,6 +46,11 @@ class Moment(NamedTuple):
     controls_changed: ClusterTime
     identity: Document | None
     buffers: tuple[Buffer, Buffer]
+    # On a sharded cluster: the end of the events that the snapshot at `at` may already hold.
+    horizon: ClusterTime = 0
+
+    def late_events(self, tenant: str) -> list[Event]:
+        return self._replace(at=self.horizon).events(tenant, self.at)
 
     def events(self, tenant: str, after: ClusterTime) -> list[Event]:
         """The tenant's events in (after, at]."""
@@ -61,7 +68,7 @@ class Moment(NamedTuple):
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._rounds: Rounds[Moment] = Rounds(store.driver)
+        self._rounds: Rounds[Moment | None] = Rounds(store.driver)
         self._cursor: Cursor | None = None
         self._moment: Moment | None = None
         self._newer_start: ClusterTime = 0
@@ -69,15 +76,47 @@ class Feed:
         self._behind_bytes = 0
         self._used_at = 0.0
         self._denied_until = 0.0
+        self._confirmed: tuple[float, Moment] | None = None
 
     async def catch_up(self) -> Moment:
         """A moment that includes every write acknowledged before this call."""
-        return await self._rounds.join(self._round)
+        # A round that only peeked gives None, and proves nothing.
+        while (moment := await self._rounds.join(self._round)) is None:
+            pass
+        return moment
+
+    async def peek(self) -> Moment:
+        """A recent moment, for frequent polling. It may lack a write that is acknowledged.
+
+        With several members or shards, `catch_up` makes the servers write, and this seldom does.
+        """
+        if self._confirmed and self._cursor:
+            age, moment = time.monotonic() - self._confirmed[0], self._confirmed[1]
+            if self._cursor.is_routed:
+                if age < _ROUTED_PEEK_SECONDS:
+                    return moment
+            elif age < _PEEK_SECONDS:
+                await self._rounds.join(self._glance)
+                if self._cursor and self._moment:
+                    return self._moment
+        return await self.catch_up()
 
     async def close(self) -> None:
         cursor, self._cursor = self._cursor, None
         if cursor:
             await cursor.close()
+
+    async def _glance(self) -> None:
+        cursor = self._cursor
+        try:
+            if cursor:
+                self._absorb(await cursor.poll(cursor.server_time + 1), cursor.through)
+                self._behind_bytes = 0
+        except BaseException as error:
+            # The next round opens a cursor at the same place, and deals with the cause.
+            await self.close()
+            if not isinstance(error, StreamBroken | PyMongoError):
+                raise
 
     async def _round(self) -> Moment:
         if time.monotonic() < self._denied_until:
@@ -137,8 +176,20 @@ class Feed:
 
     async def _advance(self, cursor: Cursor) -> Moment:
         deadline = time.monotonic() + self._store.config.catch_up_seconds
-        # Alone, the server's next reply says how far it has committed, which saves a round trip.
-        target = None if clock.is_sole_member(self._store) else await clock.now(self._store)
+        if clock.is_sole_member(self._store):
+            # Alone, the server's next reply says how far it has committed: one round trip fewer.
+            return await self._drain(cursor, None, deadline)
+        if not cursor.is_routed:
+            moment = await self._drain(cursor, await clock.now(self._store), deadline)
+        elif window := await shards.settle(self._store, deadline):
+            moment = await self._drain(cursor, window.horizon, deadline)
+            moment = moment._replace(at=window.at, horizon=window.horizon)
+        else:
+            raise Unprovable(FallbackReason.PENDING_WRITES)
+        self._confirmed = time.monotonic(), moment
+        return moment
+
+    async def _drain(self, cursor: Cursor, target: ClusterTime | None, deadline: float) -> Moment:
         last_reply = cursor.server_time
         while True:
             events = await cursor.poll(last_reply if target is None else target)
@@ -152,6 +203,9 @@ class Feed:
                 return moment
             if time.monotonic() > deadline:
                 self._behind_bytes += 1
+                if cursor.is_drained:
+                    # A cursor outlives a step-down, on a member that may be cut off.
+                    await self.close()
                 raise Unprovable(FallbackReason.STREAM_BEHIND)
 
     def _absorb(self, events: list[Event], through: ClusterTime) -> Moment:

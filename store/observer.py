@@ -16,8 +16,11 @@ from truetally.core.errors import (
     StatisticsUnavailable,
 )
 from truetally.core.lifecycle import FallbackReason
+from truetally.core.moves import Change
+from truetally.core.times import ClusterTime
 from truetally.store import clock
 from truetally.store.controls import read_controls
+from truetally.store.cursor import transaction_of
 from truetally.store.failures import explain, is_lasting
 from truetally.store.feed import Feed, Moment, Unprovable
 from truetally.store.observation import Observation
@@ -25,6 +28,7 @@ from truetally.store.rounds import Rounds
 from truetally.store.schema import require_format
 from truetally.store.snapshot import LedgerTail, Snapshot, StreamTail, Tail, new_snapshot
 from truetally.store.store import Store
+from truetally.store.stream_order import corrections
 
 T = TypeVar("T")
 
@@ -58,6 +62,8 @@ class Observer:
         return await self.observe_at(tenant, moment)
 
     async def observe_at(self, tenant: str, moment: Moment) -> Observation:
+        if moment.horizon and (amended := await self._amended(tenant, moment)):
+            return amended
         snapshot = self._reuse(tenant, moment)
         if snapshot is None:
             controls = await read_controls(self.store, tenant, moment.at)
@@ -111,11 +117,27 @@ class Observer:
             await require_format(self.store)
             self._is_checked = True
         at = await clock.now(self.store)
-        snapshot = new_snapshot(
-            await read_controls(self.store, tenant, at), at, None, self._classifier
-        )
-        tail: Tail | FallbackReason = reason or LedgerTail(self.store, at)
-        return Observation(self.store, snapshot, at, tail)
+        return await self._read(tenant, at, reason or LedgerTail(self.store, at))
+
+    async def _read(self, tenant: str, at: ClusterTime, tail: Tail | FallbackReason) -> Observation:
+        """An observation that is not kept for reuse."""
+        controls = await read_controls(self.store, tenant, at)
+        return Observation(self.store, new_snapshot(controls, at, None, self._classifier), at, tail)
+
+    async def _amended(self, tenant: str, moment: Moment) -> Observation | None:
+        """None unless the snapshot holds a transaction that reaches the stream only later."""
+        try:
+            late = moment.late_events(tenant)
+        except Unprovable as unprovable:
+            return await self._read(tenant, moment.at, unprovable.reason)
+        changes = [event for event in late if isinstance(event, Change)]
+        if any(change.after is None and transaction_of(change) for change in changes):
+            return await self._read(tenant, moment.at, FallbackReason.PENDING_WRITES)
+        lacking = await corrections(self.store, tenant, moment.at, changes)
+        if lacking or any(not isinstance(it, Change) and it.kind == "tenant" for it in late):
+            tail = StreamTail(moment, self._classifier, lacking)
+            return await self._read(tenant, moment.at, tail)
+        return None
 
     def _reuse(self, tenant: str, moment: Moment) -> Snapshot | None:
         with self._cache_lock:

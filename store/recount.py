@@ -3,19 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
-import bson
-
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier, Image
-from truetally.core.footprint import CODEC
 from truetally.core.keys import add_buckets, spell
 from truetally.core.moves import Change, Moves, Rows
 from truetally.core.times import ClusterTime
 from truetally.store import clock
-from truetally.store.cursor import Cursor
+from truetally.store.cursor import Cursor, exact_id
 from truetally.store.driver import batches, done
 from truetally.store.pipelines import image_expression, parse_image, tenant_filter
 from truetally.store.store import SIMPLE, Document, Store, cursor_at
+from truetally.store.stream_order import per_document
 
 MAX_EXAMPLES = 10
 _BATCH_SIZE = 2_000
@@ -133,9 +131,10 @@ class Scan:
         self._images: dict[bytes, Image | None] = {}
         self._through: ClusterTime = 0
 
-    async def read(self) -> None:
+    async def read(self, start: ClusterTime | None = None) -> None:
+        """A sharded cluster needs a past `start`, and later an `at`, inside no transaction."""
         store, catalogue = self._store, self._store.catalogue
-        self._through = await clock.now(store)
+        self._through = start or await clock.now(store)
         pipeline = [
             {"$match": tenant_filter(catalogue, self._tenant)},
             {"$project": {"image": image_expression(catalogue, "$", catalogue.tree)}},
@@ -146,19 +145,14 @@ class Scan:
         ):
             for document in documents:
                 image = parse_image(catalogue, document["image"])
-                self._images[_exact(document["_id"])] = shared.setdefault(image, image)
+                self._images[exact_id(document["_id"])] = shared.setdefault(image, image)
 
     async def tally(self, families: frozenset[str], at: ClusterTime) -> Tally:
         """`at` must be a time from after `read` returned, and no earlier than the last one."""
-        cursor = Cursor(self._store, self._through)
-        await cursor.open(await_ms=20)
-        try:
-            while cursor.through < at:
-                for event in await cursor.poll(at):
-                    if isinstance(event, Change) and event.time <= at:
-                        self._overrule(event)
-        finally:
-            await cursor.close()
+        changes = await changes_of(self._store, self._tenant, self._through, at)
+        is_routed = await clock.is_routed(self._store)
+        for change in per_document(self._tenant, changes) if is_routed else changes:
+            self._overrule(change)
         self._through = at
         tally = Tally(self._store.catalogue, self._tenant, families)
         for image, count in Counter(self._images.values()).items():
@@ -167,10 +161,26 @@ class Scan:
 
     def _overrule(self, change: Change) -> None:
         if change.after and change.after.tenant == self._tenant:
-            self._images[_exact(change.document_id)] = change.after
+            self._images[exact_id(change.document_id)] = change.after
         elif change.before and change.before.tenant == self._tenant:
-            self._images.pop(_exact(change.document_id), None)
+            self._images.pop(exact_id(change.document_id), None)
 
 
-def _exact(document_id: object) -> bytes:
-    return bson.encode({"": document_id}, codec_options=CODEC)
+async def changes_of(
+    store: Store, tenant: str, after: ClusterTime, through: ClusterTime
+) -> list[Change]:
+    """The tenant's changes in (after, through]."""
+    cursor, changes = Cursor(store, after), []
+    await cursor.open(await_ms=20)
+    try:
+        while cursor.through < through:
+            changes += [
+                event
+                for event in await cursor.poll(through)
+                if isinstance(event, Change)
+                and event.time <= through
+                and any(image and image.tenant == tenant for image in event[1:3])
+            ]
+    finally:
+        await cursor.close()
+    return changes

@@ -1,6 +1,6 @@
 """One tenant at one time: the rows, plus what changed since their position."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from truetally.core.keys import add_buckets, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle
 from truetally.core.moves import TOTAL, Change, Moves, RowId, Rows
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.store.clock import is_routed
 from truetally.store.controls import Controls, Position
 from truetally.store.cursor import Event, Signal
 from truetally.store.feed import Moment, Unprovable
@@ -16,6 +17,7 @@ from truetally.store.ledger import pending_entries
 from truetally.store.rows import buckets_of, document_id, row_id
 from truetally.store.schema import same_identity
 from truetally.store.store import Document, Store, read_at
+from truetally.store.stream_order import is_whole
 
 _IDS_PER_READ = 20_000
 
@@ -84,7 +86,7 @@ def new_snapshot(
     known[""] = max(
         from_timestamp(stored.get("controls_changed")),
         position.controls_changed,
-        moment.controls_changed,
+        min(moment.controls_changed, at),
         *(it.time for it in events if isinstance(it, Signal) and it.kind == "tenant"),
     )
     moves = Moves(classifier).record(it for it in events if isinstance(it, Change))
@@ -103,6 +105,7 @@ class StreamTail:
 
     moment: Moment
     classifier: Classifier
+    corrections: Sequence[Change] = ()
 
     async def moves(self, controls: Controls, position: ClusterTime, families: set[str]) -> Rows:
         if not same_identity(controls.build.identity, self.moment.identity):
@@ -113,7 +116,7 @@ class StreamTail:
         moves = Moves(self.classifier).record(
             (event for event in events if isinstance(event, Change)), lambda tenant: ordered
         )
-        return moves.visible(controls.tenant, controls.hidden)
+        return moves.record(self.corrections).visible(controls.tenant, controls.hidden)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,9 @@ async def load_rows(
     for document in await _read_rows(store, ids, at):
         if document["_id"] == "position":
             position = Position.parse(document).time
+            # Inside a transaction, its entry and its change may be on different sides.
+            if isinstance(tail, LedgerTail) and not is_whole(document) and await is_routed(store):
+                raise Unprovable(FallbackReason.PENDING_WRITES)
             continue
         row, (buckets, whole) = row_id(document), buckets_of(document)
         if not whole:
@@ -166,7 +172,7 @@ async def load_rows(
 
 
 async def _read_rows(store: Store, ids: list[str], at: ClusterTime) -> Iterable[Document]:
-    position = [{"$match": {"_id": "position"}}, {"$project": {"time": 1}}]
+    position = [{"$match": {"_id": "position"}}, {"$project": {"time": 1, "whole_at": 1}}]
     found = []
     for start in range(0, len(ids), _IDS_PER_READ):
         pipeline: list[Document] = [
