@@ -65,15 +65,21 @@ class Projector:
         """Blocks until SIGINT or SIGTERM, then hands the lease over."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stop())
-        self._start().join()
-        if self.failure:
-            raise self.failure
+        anyio.run(self.serve)
 
     @contextmanager
     def running(self) -> Iterator[Self]:
         """Runs in a background thread of this process."""
+
+        def run() -> None:
+            try:
+                anyio.run(self.serve)
+            except BaseException as error:
+                self.failure = error
+
         self._stopping.clear()
-        thread = self._start()
+        thread = threading.Thread(target=run, name="truetally-projector", daemon=True)
+        thread.start()
         try:
             yield self
         finally:
@@ -81,18 +87,6 @@ class Projector:
             thread.join()
         if self.failure:
             raise self.failure
-
-    def _start(self) -> threading.Thread:
-        def run() -> None:
-            try:
-                anyio.run(self.serve)
-            except BaseException as error:
-                self.failure = error
-
-        # Its workers inherit `daemon`, so one that waits on a silent server cannot delay the exit.
-        thread = threading.Thread(target=run, name="truetally-projector", daemon=True)
-        thread.start()
-        return thread
 
     def stop(self) -> None:
         self._stopping.set()

@@ -1,0 +1,141 @@
+"""Starts everything, injects faults until the targets are met, and checks the end."""
+
+import queue
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+
+import psutil
+from pymongo import MongoClient
+
+from tests import generate, servers
+from tests.faults.tools import meanwhile
+from tests.soak import reading, writing
+from tests.soak.faults import Faults, Projectors
+from tests.soak.plan import PROCESSES, PROJECTS, SETTINGS, STUDIES, Board
+from tests.soak.report import Report, lost_or_doubled
+from tests.world import World
+from truetally.hook.operations import Operations
+
+_PATIENCE_SECONDS = 300
+_PROGRESS_SECONDS = 15
+
+
+def soak(plan, say):
+    with ExitStack() as stack:
+        start = servers.three_members if plan.members == 3 else servers.single_member
+        deployment = stack.enter_context(start())
+        uri = servers.with_database(deployment.uri, "soak")
+        log = stack.enter_context(tempfile.TemporaryFile("a+"))
+        world = World(stack.enter_context(MongoClient(uri)).soak, uri, **SETTINGS)
+        stack.enter_context(world.exits)
+        _populate(world, plan)
+        run = _Run(world, deployment, Board(plan, uri), Projectors(world, log), say)
+        report = run.run()
+        log.seek(0)
+        defects = [line for line in log if "Traceback" in line]
+        report.notes.append(f"Tracebacks in the projectors' logs: {len(defects)}")
+        for line in defects[:3]:
+            say(line.rstrip())
+        return report
+
+
+def _populate(world, plan):
+    rng = plan.rng("studies")
+    projects = {it: plan.project(it) for it in PROJECTS}
+    world.projects.insert_many(projects.values())
+    world.studies.insert_many(
+        generate.random_study(rng, projects[key.partition("-")[0]], key) for key in STUDIES
+    )
+    for project_id in PROJECTS:
+        world.admin.enable(project_id)
+
+
+class _Run:
+    def __init__(self, world, deployment, board, projectors, say):
+        self._world, self._board, self._plan, self._say = world, board, board.plan, say
+        self._veteran = projectors.veteran
+        self._faults = Faults(world, deployment, projectors, board.plan.rng("faults"))
+        self._processes = [
+            PROCESSES.Process(target=it, args=(board,)) for it in (reading.read, writing.write)
+        ]
+        self._started = self._said_at = time.monotonic()
+        self._report = Report("")
+
+    def run(self):
+        plan, report = self._plan, self._report
+        for process in self._processes:
+            process.start()
+            self._world.exits.callback(process.join)
+            self._world.exits.callback(process.kill)
+        with meanwhile(self._sample, pause=0.5):
+            self._inject_until_done()
+        report.heading = f"Seed {plan.seed}, {plan.members} members: {self._progress()}"
+        report.counts += self._faults.counts
+        self._check_the_end(self._collect())
+        report.judge_memory(self._board.writes.value)
+        return report
+
+    def _inject_until_done(self):
+        board, plan = self._board, self._plan
+        while not board.stopping.is_set():
+            work, faults = min(board.shares().values()), self._faults.counts.total() / plan.faults
+            if min(work, faults) >= 1:
+                return
+            if self._veteran.poll() is not None or not all(it.is_alive() for it in self._processes):
+                self._report.failures.append("A process ended by itself.")
+                return
+            if time.monotonic() - self._started > plan.minutes * 60:
+                self._report.failures.append(f"The targets took over {plan.minutes} minutes.")
+                return
+            if faults < min(work, 1):
+                self._faults.inject()
+            time.sleep(0.1)
+
+    def _progress(self):
+        return (
+            f"{self._board.reads.value:,} checked reads, {self._board.writes.value:,} writes "
+            f"and {self._faults.counts.total()} faults in {time.monotonic() - self._started:.0f} s"
+        )
+
+    def _sample(self, _):
+        watched = {"projector": self._veteran, "reading process": self._processes[0]}
+        for name, process in watched.items():
+            with suppress(psutil.NoSuchProcess):
+                self._report.memory[name].append(psutil.Process(process.pid).memory_info().rss)
+        if time.monotonic() > self._said_at + _PROGRESS_SECONDS:
+            self._said_at = time.monotonic()
+            self._say(self._progress())
+
+    def _collect(self):
+        self._board.stopping.set()
+        expected = {}
+        try:
+            for _ in self._processes:
+                for counts, failures, left in self._board.results.get(timeout=_PATIENCE_SECONDS):
+                    self._report.counts += counts
+                    self._report.failures += failures
+                    expected.update(left)
+        except queue.Empty:
+            self._report.failures.append("A worker never finished.")
+        return expected
+
+    def _check_the_end(self, expected):
+        world, report = self._world, self._report
+        failures = report.failures
+        failures += lost_or_doubled(expected, [*world.studies.find(), *world.projects.find()])
+        for project_id in PROJECTS:
+            if not Operations(*world.parts).await_idle(project_id, _PATIENCE_SECONDS):
+                failures.append(f"An operation on {project_id} never ended.")
+            try:
+                world.await_stored(project_id)
+            except AssertionError as error:
+                failures.append(f"{project_id} did not end stored and exact: {error}")
+            families = world.admin.audit(project_id)["families"]
+            report.counts.update(("final audit", it["result"]) for it in families.values())
+        if report.counts["final audit", "InParity"] < report.total("final audit"):
+            failures.append("Not every family ended InParity.")
+        # A repair would hide these from the final audit.
+        failures += (f"MISMATCH: {it}" for it in world.store.own("mismatches").find(limit=5))
+        if report.counts["answers", "Materialized"] * 2 < report.total("answers"):
+            failures.append("Most answers were live, which says little about the stored counts.")
