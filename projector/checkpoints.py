@@ -102,8 +102,8 @@ def _owed(controls: Controls) -> str | None:
     state = controls.revisions.get("history", {})
     if wanted := state.get("wanted"):
         return str(wanted["trigger"])
-    # The leader that finished the backfill may have died before it asked.
-    return "backfill" if "projection" in controls.revisions and not state else None
+    # Nobody asks if the leader died just after the backfill, or if no family fitted its rows.
+    return "backfill" if "audited_at" in controls.revisions and not state else None
 
 
 def take_requested(leader: Leader, tenant: str, now: datetime | None = None) -> Document:

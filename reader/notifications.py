@@ -51,6 +51,8 @@ class Subscription:
         self._news = news
         self._leave = leave
         self._audience = Audience(store.catalogue, start.controls, caller)
+        # A place to resume from, but only once the notifications that were missed are received.
+        self.started_at: ClusterTime = start.at
         self._through: ClusterTime = start.at
         self._pending = self._audible(start.changes)
         self._woken = threading.Event() if store.driver.blocking else asyncio.Event()

@@ -35,6 +35,14 @@ _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 # More events than this are classified away from the event loop.
 _FEW_EVENTS = 100
+_METER_SECONDS = 0.5
+
+_SUBSCRIBERS = Gauge(
+    "truetally_notification_subscribers", "Open subscriptions", multiprocess_mode="livesum"
+)
+_BACKLOG = Gauge(
+    "truetally_notification_backlog", "Notifications not yet read", multiprocess_mode="livesum"
+)
 
 
 class StatisticsSubscriberCapacityExceeded(TruetallyError):
@@ -68,6 +76,21 @@ class _Watch:
             return list(self.subscribers)
 
 
+class _Meter:
+    """One poller's share of the gauges, which all readers of the process add to."""
+
+    def __init__(self) -> None:
+        self._subscribers = self._backlog = 0
+        self.due = 0.0
+
+    def report(self, subscriptions: list[Subscription]) -> None:
+        subscribers, backlog = len(subscriptions), sum(it.backlog for it in subscriptions)
+        _SUBSCRIBERS.inc(subscribers - self._subscribers)
+        _BACKLOG.inc(backlog - self._backlog)
+        self._subscribers, self._backlog = subscribers, backlog
+        self.due = time.monotonic() + _METER_SECONDS
+
+
 class Hub:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
@@ -78,7 +101,6 @@ class Hub:
         # Weak, so that a subscription that is dropped unclosed gives up its place.
         self._subscribers: WeakSet[Subscription] = WeakSet()
         self._poller: threading.Thread | asyncio.Task[None] | None = None
-        _HUBS.add(self)
 
     async def subscribe(self, tenant: str, caller: Caller, after: str | None) -> Subscription:
         last_id = _parse_id(after) if after else None
@@ -140,8 +162,17 @@ class Hub:
             return list(self._watches.values())
 
     async def _run(self) -> None:
+        meter = _Meter()
+        try:
+            await self._keep_looking(meter)
+        finally:
+            meter.report([])
+
+    async def _keep_looking(self, meter: _Meter) -> None:
         is_troubled = False
         while watches := self._watched():
+            if time.monotonic() > meter.due:
+                meter.report(self.subscribers())
             try:
                 pause, is_troubled = await self._look(watches), False
             except (PyMongoError, TruetallyError) as error:
@@ -236,18 +267,3 @@ def _parse_id(after: str) -> ClusterTime:
     raise InvalidSelection(
         f"{after!r:.60} is not a revision. Pass that of the last notification, or a bundle's as_of."
     )
-
-
-_HUBS: WeakSet[Hub] = WeakSet()
-
-
-def _everyone() -> list[Subscription]:
-    return [subscription for hub in list(_HUBS) for subscription in hub.subscribers()]
-
-
-Gauge("truetally_notification_subscribers", "Open subscriptions").set_function(
-    lambda: len(_everyone())
-)
-Gauge("truetally_notification_backlog", "Notifications that wait for a subscriber").set_function(
-    lambda: sum(subscription.backlog for subscription in _everyone())
-)

@@ -9,6 +9,7 @@ from truetally.core.access import Caller
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.tenant import TenantId
+from truetally.core.times import format_time
 from truetally.reader.bundle import Bundle
 from truetally.reader.export import Export, Format
 from truetally.reader.history import Archive, HistoryPage, Place, check_limit
@@ -78,6 +79,7 @@ class AsyncReader:
                 "selections": [selection._asdict() for selection in allowed],
                 "labels": {scope: text for scope, text in labels.items() if scope in scopes},
                 "is_admin": permissions.is_admin,
+                "as_of": format_time(observation.at),
             }
 
         return await self._observer.retrying(read)
@@ -151,23 +153,22 @@ class AsyncReader:
     ) -> Document:
         """Asks the lease holder for work, as an admin. Poll the result with `job`."""
 
-        async def request() -> Document:
-            observation, permissions = await self.enter(tenant, caller)
-            permissions.require_admin()
-            return jobs.public_job(await jobs.submit(self.store, kind, observation.controls.tenant))
-
-        return await self._observer.retrying(request)
+        name = await self.require_admin(tenant, caller)
+        job = await self._observer.retrying(lambda: jobs.submit(self.store, kind, name))
+        return jobs.public_job(job)
 
     async def job(self, tenant: TenantId, job_id: str, *, caller: Caller) -> Document:
-        async def read() -> Document:
-            observation, permissions = await self.enter(tenant, caller)
-            permissions.require_admin()
-            job = await jobs.find_job(self.store, job_id)
-            if job is None or job["tenant"] != observation.controls.tenant:
-                raise StatisticsUnavailable()
-            return jobs.public_job(job)
+        name = await self.require_admin(tenant, caller)
+        job = await self._observer.retrying(lambda: jobs.find_job(self.store, job_id))
+        if job is None or job["tenant"] != name:
+            raise StatisticsUnavailable()
+        return jobs.public_job(job)
 
-        return await self._observer.retrying(read)
+    async def require_admin(self, tenant: TenantId, caller: Caller) -> str:
+        """The tenant's spelling, for a caller who administers it."""
+        observation, permissions = await self._observer.retrying(lambda: self.enter(tenant, caller))
+        permissions.require_admin()
+        return observation.controls.tenant
 
     async def enter(self, tenant: TenantId, caller: Caller) -> tuple[Observation, Permissions]:
         """The tenant as it is now, for a caller who may know of it."""
