@@ -1,0 +1,82 @@
+"""What needs no token: the dashboard's files, which hold no data, and the operator's probes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.errors import InvalidCatalogue
+from truetally.reader.sidecar import telemetry
+from truetally.reader.sidecar.responses import as_typed, json_response
+from truetally.store.rounds import Rounds
+from truetally.store.schema import require_format
+from truetally.store.store import Store
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_PAGE_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "referrer-policy": "no-referrer",
+}
+
+
+def dashboard(catalogue: Catalogue) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    files = {f"/static/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    files["/"] = files.pop("/static/index.html")
+    files["/static/page.js"] = catalogue.page or _STATIC / "plain.js"
+    for path, file in files.items():
+        endpoint = _serving(file, _TYPES[Path(path).suffix or ".html"])
+        router.add_api_route(path, endpoint, methods=["GET", "HEAD"], name="dashboard")
+    return router
+
+
+def _serving(file: Path, media_type: str) -> Callable[[], Awaitable[Response]]:
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InvalidCatalogue(
+            f"The page {file} cannot be read ({error.strerror}). Correct the catalogue's `page`."
+        ) from None
+
+    async def endpoint() -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return endpoint
+
+
+def probes(store: Store) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    # Anyone may probe, so concurrent probes share one database call.
+    checks: Rounds[object] = Rounds(store.driver)
+
+    @router.get("/healthz")
+    async def healthz() -> Response:
+        return json_response({"ok": True})
+
+    @router.get("/readyz")
+    async def readyz() -> Response:
+        try:
+            await checks.join(lambda: require_format(store))
+        except Exception as error:
+            # The error's own message can name the database's hosts.
+            message = "The database cannot be read. Run `truetally doctor` to find the cause."
+            return json_response({"error": type(as_typed(error)).__name__, "message": message}, 503)
+        return json_response({"ok": True})
+
+    @router.get("/metrics")
+    async def metrics() -> Response:
+        text = await asyncio.to_thread(telemetry.exposition)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,58 @@
+"""The headers of every answer, and every error in one shape."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from pymongo.errors import PyMongoError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from truetally.core.errors import InvalidSelection, TruetallyError
+from truetally.core.keys import to_json
+from truetally.store.failures import explain
+
+log = logging.getLogger("truetally.sidecar")
+
+COMMON_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+
+_ROUTING = {
+    404: "There is no such route. See /openapi.json, and percent-encode any / in a project's id.",
+    405: "This route does not take that method. Use one that the Allow header names.",
+}
+_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+
+def json_response(document: object, status: int = 200, **headers: str) -> Response:
+    body = document if isinstance(document, bytes) else to_json(document)
+    return Response(body, status, headers, "application/json")
+
+
+def error_response(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        name = HTTPStatus(error.status_code).phrase.replace(" ", "")
+        document = {"error": name, "message": _ROUTING.get(error.status_code, error.detail)}
+        return json_response(document, error.status_code, **(error.headers or {}))
+    typed = as_typed(error)
+    status = typed.http_status
+    return json_response(typed.to_dict(), status, **_STATUS_HEADERS.get(status, {}))
+
+
+async def handle_error(request: Request, error: Exception) -> Response:
+    return error_response(error)
+
+
+def as_typed(error: Exception) -> TruetallyError:
+    """Logs what is the operator's to mend."""
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        return InvalidSelection(f"{place:.120}: {problem['msg']:.200}. Correct the request.")
+    typed = explain(error) if isinstance(error, PyMongoError) else error
+    if not isinstance(typed, TruetallyError):
+        log.error("a request failed", exc_info=error)
+        return TruetallyError("The sidecar met a fault of its own. Its log has the details.")
+    if typed.http_status == HTTPStatus.INTERNAL_SERVER_ERROR:
+        log.error("a request failed", extra={"error": typed.to_dict()})
+    return typed

@@ -1,0 +1,127 @@
+// The dashboard of a review. It draws whatever the viewer may read, and asks for nothing else.
+
+const SCREENING_ROWS = "membership-screening";
+const ANNOTATION_ROWS = "reviewer-annotation";
+const TOTALS = ["derived-summary", "project-screening", "search-population", "stage-annotation", "domain-reconciliation"];
+
+const kindOf = (it) => it.scope.split(":")[0];
+const lastArgument = (it) => it.scope.split(":").at(-1);
+
+export default async function draw(page) {
+  const { selections, state } = page;
+  const annotators = selections.filter((it) => it.metric === ANNOTATION_ROWS);
+  const stages = [...new Set(annotators.map(lastArgument))];
+  const stage = stages.includes(state.stage) ? state.stage : stages.at(-1);
+  // The totals come first, so that they share one snapshot however many members follow.
+  const blocks = await page.query([
+    ...TOTALS.flatMap((metric) => selections.filter((it) => it.metric === metric && ["project", "stage"].includes(kindOf(it)))),
+    ...selections.filter((it) => it.metric === SCREENING_ROWS || kindOf(it) === "systematic-search"),
+    ...annotators.filter((it) => lastArgument(it) === stage),
+  ]);
+  const all = (metric, kind) => blocks.filter((it) => it.metric === metric && kindOf(it) === kind);
+  const [screening] = all("project-screening", "project");
+  return [
+    headline(page, all("derived-summary", "project")[0]?.values, all("search-population", "project")[0]?.values),
+    screening && [screeningCard(page, screening.values), await historyCard(page, screening)],
+    screeningBoard(page, all(SCREENING_ROWS, "membership")),
+    stagesCard(page, blocks.filter((it) => kindOf(it) === "stage")),
+    annotationBoard(page, all(ANNOTATION_ROWS, "membership-stage"), stages, stage),
+    searchesCard(page, all("search-population", "systematic-search")),
+  ];
+}
+
+function headline({ ui }, summary, population) {
+  if (!summary) return population && ui.figures([["Studies", population.studies], ["Searches", population.searches]]);
+  return ui.figures([
+    ["Studies", summary.studies],
+    ["Screened", ui.percent(summary.screening_percent)],
+    ["Included", summary.included],
+    ["Excluded", summary.excluded],
+  ]);
+}
+
+function screeningCard({ ui }, screening) {
+  const votes = screening.profiles.reduce((sum, it) => sum + it.studies * (it.includes + it.excludes), 0);
+  const waiting = screening.started - screening.sufficient - screening.conflicted;
+  const parts = [
+    { label: "Included", value: screening.included, tone: "green" },
+    { label: "Excluded", value: screening.excluded, tone: "rose" },
+    { label: "In conflict", value: screening.conflicted, tone: "amber" },
+    { label: "Needs more votes", value: waiting, tone: "sky" },
+    { label: "Not started", value: screening.not_started, tone: "grey" },
+  ];
+  const counts = [["Votes cast", votes], ["Decided", screening.sufficient], ["Undecided", screening.insufficient], ["Over-screened", screening.overscreened]];
+  return ui.card("Screening", ui.breakdown(parts), ui.figures(counts));
+}
+
+async function historyCard({ ui, history }, screening) {
+  const series = [
+    { label: "Decided", tone: "blue", value: (it) => it.sufficient },
+    { label: "Included", tone: "green", value: (it) => it.included },
+    { label: "Excluded", tone: "rose", value: (it) => it.excluded },
+  ];
+  return ui.card("Progress over time", ui.timeline(await history(screening), series));
+}
+
+function stagesCard({ ui, labels }, blocks) {
+  const parts = [...Map.groupBy(blocks, (it) => it.scope)].map(([scope, ofStage]) => {
+    const values = Object.fromEntries(ofStage.map((it) => [it.metric, it.values]));
+    const { unexcluded: annotation, target } = values["stage-annotation"];
+    const { unexcluded: reconciliation } = values["domain-reconciliation"];
+    const summary = values["derived-summary"];
+    return ui.part(
+      labels[scope],
+      ui.note(`${ui.percent(summary.annotation_percent)} annotated, of ${ui.format(summary.pool)} studies not excluded. Sessions needed: ${target}.`),
+      ui.breakdown([
+        { label: "Annotated", value: annotation.completed, tone: "blue" },
+        { label: "In progress", value: annotation.in_progress, tone: "sky" },
+        { label: "Not started", value: annotation.not_started, tone: "grey" },
+      ]),
+      ui.breakdown([
+        { label: "Reconciled", value: reconciliation.completed, tone: "green" },
+        { label: "In progress", value: reconciliation.in_progress, tone: "sky" },
+        { label: "Ready", value: reconciliation.available, tone: "amber" },
+        { label: "Not ready", value: reconciliation.not_ready, tone: "grey" },
+      ]),
+    );
+  });
+  return parts.length > 0 && ui.card("Stages", parts);
+}
+
+/** Members by `score`, each with a bar of `parts` and those numbers. */
+function leaderboard({ ui, labels }, blocks, score, parts) {
+  const ranked = blocks.toSorted((a, b) => b.values[score] - a.values[score]);
+  const partsOf = ({ values }) => parts.map(([field, label, tone]) => ({ label, value: values[field], tone }));
+  const most = Math.max(...blocks.map((block) => partsOf(block).reduce((sum, it) => sum + it.value, 0)));
+  const rows = ranked.map((block) => {
+    const member = block.scope.split(":")[1];
+    return [labels[`membership:${member}`] ?? member, ui.bar(partsOf(block), most), ...partsOf(block).map((it) => it.value)];
+  });
+  return ui.table(["Member", "", ...parts.map(([, label]) => label)], rows);
+}
+
+function screeningBoard(page, blocks) {
+  const parts = [["included", "Included", "green"], ["excluded", "Excluded", "rose"]];
+  return blocks.length > 0 && page.ui.card("Screening by member", leaderboard(page, blocks, "screened", parts));
+}
+
+function annotationBoard(page, blocks, stages, stage) {
+  if (!blocks.length) return null;
+  const { ui, labels, state, redraw } = page;
+  const choose = (chosen) => {
+    state.stage = chosen;
+    redraw();
+  };
+  const parts = [["completed", "Completed", "blue"], ["in_progress", "In progress", "sky"]];
+  return ui.card(
+    "Annotation by member",
+    ui.tabs(stages.map((it) => [it, labels[`stage:${it}`] ?? it]), stage, choose),
+    leaderboard(page, blocks, "completed", parts),
+  );
+}
+
+function searchesCard({ ui, labels }, blocks) {
+  const most = Math.max(...blocks.map((it) => it.values.studies));
+  const row = ({ scope, values }) => [labels[scope], ui.bar([{ label: "Studies", value: values.studies, tone: "blue" }], most), values.studies];
+  return blocks.length > 0 && ui.card("Searches", ui.table(["Search", "", "Studies"], blocks.map(row)));
+}
