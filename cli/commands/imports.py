@@ -11,8 +11,11 @@ from truetally.cli.app import App, with_app
 from truetally.cli.commands.operations import is_review, operation_id_option, require_review
 from truetally.cli.output import progress, say
 from truetally.core.footprint import value_at
+from truetally.core.keys import digest, spell
 from truetally.hook.operations import Operations
+from truetally.review.files import read_documents
 from truetally.review.operations import import_search, update_studies
+from truetally.review.operations.voters import opened
 from truetally.store.store import Document
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
@@ -56,20 +59,24 @@ def import_file(app: App, project: str, file: Path, **options: Any) -> None:
 def _import_documents(
     app: App, project: str, file: Path, advance: Callable[[int], None], options: Document
 ) -> Document:
-    from truetally.review.files import read_documents
-    from truetally.review.operations.voters import opened
-
     for option in ("create", "name", "stage_id"):
         if options[option]:
             require_review(app, f"import --{option.removesuffix('_id')}")
     documents, file_digest = opened(file, read_documents(file, advance))
     first = next(documents)
-    # Naming the partition after the file makes a repeated import clash with the first.
-    fallback = uuid4().hex[:12] if options["again"] else file_digest[:12]
-    choices = options["search_id"], value_at(first, app.catalogue.partition or ""), fallback
-    partition = next(it for it in choices if it is not None)
+    operation_id = options["operation_id"] or uuid4().hex
+    partition, given = value_at(first, app.catalogue.partition or ""), options["search_id"]
+    if given is not None and given != spell(partition):
+        partition = given
+    elif partition is None:
+        # Named after the file, a repeated import clashes with the first.
+        partition = (digest(ascii(operation_id).encode()) if options["again"] else file_digest)[:12]
     return Operations(*app.parts).import_documents(
-        project, partition, chain([first], documents), operation_id=options["operation_id"]
+        project,
+        partition,
+        chain([first], documents),
+        operation_id=operation_id,
+        input_digest=file_digest,
     )
 
 

@@ -42,7 +42,7 @@ class Import(Procedure):
         if store.source.find_one(alike, {"_id": 1}, collation=SIMPLE, session=session):
             raise DocumentExists(
                 f"The project has documents with the {path} {spell(partition)!r:.80}. "
-                "An import needs a new one."
+                "An import needs a new one: name another, or to repeat a file pass --again."
             )
 
     def reveal(self, store: Store, record: Document, session: Session) -> None:

@@ -66,10 +66,12 @@ class Operations:
         documents: Iterable[Fields],
         *,
         operation_id: str | None = None,
+        input_digest: str | None = None,
     ) -> Document:
         """Adds the documents as one new partition: all of them at once, or none.
 
-        To resume, give the same documents in the same order.
+        To resume, give the same documents in the same order. With `input_digest`, such as a file's
+        hash, resuming with other input is refused.
         """
 
         def load(worker: Worker) -> None:
@@ -77,7 +79,9 @@ class Operations:
             worker.seal()
 
         partition = as_stored(self.store, partition, "the partition")
-        return self.run(Claim(IMPORT, self._known(tenant), operation_id, partition=partition), load)
+        name, parameters = self._known(tenant), {"input_digest": input_digest}
+        claim = Claim(IMPORT, name, operation_id, partition=partition, parameters=parameters)
+        return self.run(claim, load)
 
     @explained()
     def bulk_update(

@@ -4,7 +4,14 @@ A reader raises `UnreadableFile` when it reaches a fault, which may be after it 
 records: whoever stores them must be able to take them back.
 """
 
-from truetally.review.files.forms import read_bulk_updates, read_studies
+from truetally.review.files.forms import read_bulk_updates, read_documents, read_studies
 from truetally.review.files.records import BulkUpdate, StudyRecord, Vote
 
-__all__ = ["BulkUpdate", "StudyRecord", "Vote", "read_bulk_updates", "read_studies"]
+__all__ = [
+    "BulkUpdate",
+    "StudyRecord",
+    "Vote",
+    "read_bulk_updates",
+    "read_documents",
+    "read_studies",
+]

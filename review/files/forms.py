@@ -5,7 +5,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from truetally.core.errors import UnreadableFile
 from truetally.review.files import json_lines, syrf, tagged, xml_records
@@ -30,6 +30,11 @@ def read_studies(path: Path, on_progress: OnProgress | None = None) -> Iterator[
 def read_bulk_updates(path: Path, on_progress: OnProgress | None = None) -> Iterator[BulkUpdate]:
     """The rows of SyRF's bulk-update CSV, in order."""
     return _read(path, on_progress, _updates)
+
+
+def read_documents(path: Path, on_progress: OnProgress | None = None) -> Iterator[dict[str, Any]]:
+    """The documents in JSON Lines of any kind, as they are."""
+    return (document for _, document in _read(path, on_progress, json_lines.documents))
 
 
 def _read(

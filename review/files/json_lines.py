@@ -48,16 +48,20 @@ _SIGNS_OF_A_STUDY = frozenset(("title", "doi", "abstract", "search_id", *_ARRAYS
 def read(source: Source) -> Iterator[StudyRecord]:
     with closing(Scratch()) as scratch:
         spelling = _Spelling()
-        for line, text in enumerate(source.lines(), 1):
-            if text.isspace():
-                continue
-            study = _parse(text.lstrip("\ufeff"), line)
+        for line, study in documents(source):
             _check_study(study, line, spelling)
             study.pop("project_id", None)
             study.pop("search_id", None)
             if "_id" in study:
                 scratch.refuse_repeat(_id_key(study["_id"], line), line, "_id", study["_id"])
             yield StudyRecord(line, study, ())
+
+
+def documents(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each with its line, and not yet checked as a study."""
+    for line, text in enumerate(source.lines(), 1):
+        if not text.isspace():
+            yield line, _parse(text.lstrip("\ufeff"), line)
 
 
 def _parse(text: str, line: int) -> dict[str, Any]:

@@ -129,6 +129,6 @@ def _leave_no_trace(store: Store, record: Document, session: Session) -> None:
     """The project never came to be, so nothing could show these."""
     for name in ("batch", "end"):
         store.ledger.delete_many(numbered(record["_id"], name), session=session)
-    unused = {"_id": record["tenant"], "fences": [], "allowed": None, "families": None}
+    unused: Document = {"_id": record["tenant"], "fences": [], "allowed": None, "families": None}
     store.tenants.delete_one(unused, session=session)
     records(store).delete_one({"_id": record["_id"]}, session=session)

@@ -13,7 +13,8 @@ from truetally.store.store import Document, Session, Store
 
 def find_project(store: Store, project_id: str, session: Session = None) -> Document | None:
     assert store.settings is not None
-    return store.settings.find_one({"_id": project_id}, session=session)
+    project: Document | None = store.settings.find_one({"_id": project_id}, session=session)
+    return project
 
 
 def entries_of(project: Document, array: str) -> dict[str, Mapping[str, Any]]:

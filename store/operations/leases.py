@@ -1,5 +1,6 @@
 """An operation's lease. Expiry is by the server's clock; safety rests on the generation alone."""
 
+from contextlib import suppress
 from uuid import uuid4
 
 from pymongo import ReturnDocument
@@ -8,7 +9,6 @@ from pymongo.errors import ExecutionTimeout, OperationFailure
 from truetally.core.errors import LeaseLost
 from truetally.core.operation_states import STEPS, Step
 from truetally.store.driver import done
-from truetally.store.failures import is_denied
 from truetally.store.operations.records import HAS_EXPIRED, IS_UNFINISHED, records
 from truetally.store.store import Document, Session, Store
 
@@ -53,12 +53,10 @@ async def take_over(
 
 
 async def _end_transaction(store: Store, session_id: Document | None) -> None:
-    try:
-        if session_id:
+    # Where the command is refused, the transaction ends at its lifetime.
+    if session_id:
+        with suppress(OperationFailure):
             await done(store.client.admin.command("killSessions", [session_id]))
-    except OperationFailure as error:
-        if not is_denied(error):
-            raise
 
 
 async def renew(store: Store, record: Document) -> Document | None:
