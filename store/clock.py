@@ -36,7 +36,8 @@ async def now(store: Store) -> ClusterTime:
     find = {"find": store.control.name, "filter": {"_id": "format"}, "singleBatch": True}
     if is_sole_member(store):
         reply = await done(store.database.command({**find, "readConcern": {"level": "snapshot"}}))
-        return from_timestamp(reply["cursor"]["atClusterTime"])
+        # A collection that is missing has no snapshot.
+        return from_timestamp(reply["cursor"].get("atClusterTime") or reply["operationTime"])
     if await is_routed(store):
         return await shards.barrier(store)
     # A deposed primary serves majority reads until it notices. It cannot serve this one.

@@ -68,6 +68,7 @@ class Moment(NamedTuple):
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._patience = store.config.catch_up_seconds
         self._rounds: Rounds[Moment | None] = Rounds(store.driver)
         self._cursor: Cursor | None = None
         self._moment: Moment | None = None
@@ -175,21 +176,21 @@ class Feed:
         self._newer_start, self._newer_bytes, self._behind_bytes = start, 0, 0
 
     async def _advance(self, cursor: Cursor) -> Moment:
-        deadline = time.monotonic() + self._store.config.catch_up_seconds
         if clock.is_sole_member(self._store):
             # Alone, the server's next reply says how far it has committed: one round trip fewer.
-            return await self._drain(cursor, None, deadline)
+            return await self._drain(cursor, None)
         if not cursor.is_routed:
-            moment = await self._drain(cursor, await clock.now(self._store), deadline)
-        elif window := await shards.settle(self._store, deadline):
-            moment = await self._drain(cursor, window.horizon, deadline)
+            moment = await self._drain(cursor, await clock.now(self._store))
+        elif window := await shards.settle(self._store, time.monotonic() + self._patience):
+            moment = await self._drain(cursor, window.horizon)
             moment = moment._replace(at=window.at, horizon=window.horizon)
         else:
             raise Unprovable(FallbackReason.PENDING_WRITES)
         self._confirmed = time.monotonic(), moment
         return moment
 
-    async def _drain(self, cursor: Cursor, target: ClusterTime | None, deadline: float) -> Moment:
+    async def _drain(self, cursor: Cursor, target: ClusterTime | None) -> Moment:
+        deadline = time.monotonic() + self._patience
         last_reply = cursor.server_time
         while True:
             events = await cursor.poll(last_reply if target is None else target)

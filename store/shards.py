@@ -60,24 +60,27 @@ async def barrier(store: Store) -> ClusterTime:
     majority, which a deposed primary cannot get. A linearizable read does the same, but does not
     hurry the journal.
     """
+    return await _write_no_ops(store, [store.control, store.tenants, store.settings, store.source])
+
+
+async def _write_no_ops(store: Store, collections: list[Any]) -> ClusterTime:
+    names = [collection.name for collection in collections if collection is not None]
     for attempt in range(1, _BARRIER_TRIES):
         try:
-            return await _commit_nothing(store)
+            return await _commit_nothing(store, names)
         except PyMongoError as error:
             if error.timeout or not error.has_error_label("TransientTransactionError"):
                 raise
         await store.driver.sleep(0.02 * attempt)
-    return await _commit_nothing(store)
+    return await _commit_nothing(store, names)
 
 
-async def _commit_nothing(store: Store) -> ClusterTime:
+async def _commit_nothing(store: Store, names: list[str]) -> ClusterTime:
     session = store.client.start_session(causal_consistency=False)
     try:
         await done(session.start_transaction(_LOCAL, _MAJORITY, _PRIMARY))
-        for collection in (store.control, store.tenants, store.settings, store.source):
-            if collection is not None:
-                find = {"find": collection.name, **_NOTHING}
-                await done(store.database.command(find, session=session))
+        for name in names:
+            await done(store.database.command({"find": name, **_NOTHING}, session=session))
         await done(session.commit_transaction())
         # Each shard's no-op is later than all that the shard had acknowledged.
         return _time_of(session) - 1
@@ -113,7 +116,7 @@ async def _committing(store: Store, session: Session) -> set[str]:
 
 async def _move_oplogs_past(store: Store, passed: ClusterTime) -> None:
     """The router's stream waits for every shard and the config server, however idle they are."""
-    await barrier(store)
+    await _write_no_ops(store, [store.control, store.source])
     # A server whose oplog is short of a read's time writes a no-op before it answers.
     after = {"afterClusterTime": to_timestamp(passed + 1)}
     everywhere: list[Document] = [{"$currentOp": {"allUsers": True}}, {"$count": "operations"}]
