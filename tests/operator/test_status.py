@@ -2,7 +2,7 @@ import pytest
 from bson import ObjectId
 
 from examples.orders import ORDERS
-from tests.world import eventually, vote
+from tests.world import SCREENING, eventually, vote
 from truetally.projector import Admin
 from truetally.store.driver import wait
 from truetally.store.operations import open_fence
@@ -61,6 +61,7 @@ def test_an_unclassified_document_shows_until_it_is_hidden(world):
     state = project(world)
     assert (state["lifecycle"], state["cause"]) == ("Incompatible", "unclassified")
     assert max(family["unclassified"] for family in state["families"].values()) == 1
+    assert "p1-0" in world.cli("query", "p1", SCREENING, "--json").stdout
     world.store.tenants.update_one({"_id": "p1"}, {"$set": {"hidden": ["x1"]}})
     assert project(world)["lifecycle"] == "Fresh"
 
