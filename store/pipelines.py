@@ -28,17 +28,19 @@ def _pruned_object(value: str, tree: Tree) -> Document:
 def image_expression(catalogue: Catalogue, root: str, fields: Iterable[str]) -> Document:
     """`root` is "$" for the current document, or a path that ends in a dot."""
     image: Document = {"t": root + catalogue.tenant.path}
-    if catalogue.partition:
-        image["p"] = root + catalogue.partition
-    if footprint := {name: pruned(root + name, catalogue.tree[name]) for name in fields}:
-        image["f"] = footprint
-    return image
+    footprint = {name: pruned(root + name, catalogue.tree[name]) for name in fields}
+    # Sent twice, a large value would exceed the size of a document.
+    if (partition := catalogue.partition) and footprint.get(partition) != root + partition:
+        image["p"] = root + partition
+    return {**image, "f": footprint} if footprint else image
 
 
 def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
     if image is None:
         return None
-    return make_image(catalogue, image.get("t"), image.get("p"), image.get("f", {}))
+    fields = image.get("f", {})
+    partition = image.get("p", fields.get(catalogue.partition))
+    return make_image(catalogue, image.get("t"), partition, fields)
 
 
 def tenant_filter(catalogue: Catalogue, tenant: str) -> Document:
