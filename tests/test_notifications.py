@@ -259,3 +259,19 @@ def test_a_change_made_while_the_reader_is_cut_off_is_heard_afterwards():
                 world.raw_vote("p1-0")
                 assert stream.get(QUIET) is None
             assert names(heard(stream)) & {"project-screening", "project"}
+
+
+@pytest.mark.slow
+def test_a_reader_that_is_denied_its_cursor_polls_until_it_has_one_again():
+    with servers.single_member() as server, MongoClient(server.uri) as client:
+        world = World(client.denied, servers.with_database(server.uri, "denied"))
+        world.add_project(studies=2, enable=False)
+        with world.exits, world.reader.notifications("p1", caller="u1") as stream:
+            unauthorized = {"failCommands": ["getMore"], "errorCode": 13}
+            with fail_point(client, "failCommand", "alwaysOn", **unauthorized):
+                assert stream.get(QUIET) is None
+                hooked_vote(world, "p1-0")
+                assert names(heard(stream)) == {"project"}
+                world.raw_vote("p1-1")
+                unseen = world.now()
+            eventually(lambda: stream.get(PATIENCE).revision >= unseen)
