@@ -63,6 +63,14 @@ class StatisticsResponseCapacityExceeded(TruetallyError):
 class HistoryCheckpointUnavailable(TruetallyError):
     http_status = 410
 
+    def __init__(self, message: str, checkpoint_id: str, observed_at: str, reason: str) -> None:
+        super().__init__(message)
+        self.checkpoint_id, self.observed_at, self.reason = checkpoint_id, observed_at, reason
+
+    def to_dict(self) -> dict[str, object]:
+        facts = ("checkpoint_id", "observed_at", "reason")
+        return {**super().to_dict(), **{name: getattr(self, name) for name in facts}}
+
 
 class OperationTooOld(TruetallyError):
     http_status = 410
@@ -103,6 +111,10 @@ class StatisticsBundleSnapshotUnavailable(TruetallyError):
 
 
 class StatisticsIdempotencyCapacityExceeded(TruetallyError):
+    http_status = 503
+
+
+class StatisticsSubscriberCapacityExceeded(TruetallyError):
     http_status = 503
 
 

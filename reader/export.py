@@ -7,11 +7,15 @@ from typing import Literal
 
 from truetally.core.access import Caller
 from truetally.core.catalogue import Target
-from truetally.core.errors import InvalidSelection, StatisticsResponseCapacityExceeded
+from truetally.core.errors import (
+    HistoryCheckpointUnavailable,
+    InvalidSelection,
+    StatisticsResponseCapacityExceeded,
+)
 from truetally.core.lifecycle import FallbackReason
 from truetally.reader.bundle import Answer, Bundle, current_bundle
 from truetally.reader.export_forms import CsvForm, JsonForm
-from truetally.reader.history import Archive, HistoryCheckpointUnavailable, Place, Unreadable
+from truetally.reader.history import Archive, Place, Unreadable
 from truetally.reader.permissions import Permissions
 from truetally.reader.selections import Selections, resolve
 from truetally.store.config import Config
@@ -93,7 +97,7 @@ class Export:
                 item = await archive.bundle(manifest)
                 labels = await archive.context(manifest, "labels")
             except HistoryCheckpointUnavailable as error:
-                item, labels = error.item, {}
+                item, labels = Unreadable.of(error), {}
             parts.append(await self._part(form, item, labels))
             size += len(parts[-1])
             if size > self._config.max_response_bytes:

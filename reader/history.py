@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from truetally.core import errors
 from truetally.core.catalogue import Target
 from truetally.core.errors import (
+    HistoryCheckpointUnavailable,
     InvalidSelection,
     StatisticsHistoryPageCapacityExceeded,
     StatisticsResponseCapacityExceeded,
@@ -41,7 +41,11 @@ class Unreadable:
 
     checkpoint_id: str
     observed_at: str
-    reason: history.Reason
+    reason: str
+
+    @classmethod
+    def of(cls, error: HistoryCheckpointUnavailable) -> "Unreadable":
+        return cls(error.checkpoint_id, error.observed_at, error.reason)
 
     def to_dict(self) -> Document:
         return {**asdict(self), "error": "HistoryCheckpointUnavailable"}
@@ -50,20 +54,10 @@ class Unreadable:
         return orjson.dumps(self.to_dict())
 
 
-class HistoryCheckpointUnavailable(errors.HistoryCheckpointUnavailable):
-    """The public error, with the checkpoint's id, time and reason."""
-
-    def __init__(self, manifest: Document, reason: history.Reason) -> None:
-        self.checkpoint_id, self.reason = str(manifest["_id"]), reason
-        self.observed_at = history.observed_at(manifest).isoformat()
-        self.item = Unreadable(self.checkpoint_id, self.observed_at, reason)
-        super().__init__(
-            f"The checkpoint {self.checkpoint_id} of {self.observed_at} is {reason}. "
-            + _REMEDIES[reason]
-        )
-
-    def to_dict(self) -> dict[str, object]:
-        return {**super().to_dict(), **self.item.to_dict()}
+def _unavailable(manifest: Document, reason: history.Reason) -> HistoryCheckpointUnavailable:
+    key, observed_at = str(manifest["_id"]), history.observed_at(manifest).isoformat()
+    message = f"The checkpoint {key} of {observed_at} is {reason}. {_REMEDIES[reason]}"
+    return HistoryCheckpointUnavailable(message, key, observed_at, reason)
 
 
 class Gap(NamedTuple):
@@ -171,7 +165,7 @@ class Archive:
             try:
                 bundle = await self.bundle(manifest)
             except HistoryCheckpointUnavailable as error:
-                items.append(error.item)
+                items.append(Unreadable.of(error))
                 continue
             items.append(bundle)
             size += len(bundle.blocks_json)
@@ -202,7 +196,7 @@ class Archive:
     async def bundle(self, manifest: Document, *, whole: bool = False) -> Bundle:
         """With `whole`, a selection that the checkpoint lacks is an error."""
         if reason := history.fault(manifest):
-            raise HistoryCheckpointUnavailable(manifest, reason)
+            raise _unavailable(manifest, reason)
         wanted = self._asked or await self._defaults(manifest)
         homes = [history.page_of(manifest, stored) for _, stored in wanted]
         pages = await self._load(manifest, "blocks", set(filter(None, homes)))
@@ -251,5 +245,5 @@ class Archive:
                     loaded[page["_id"]] = parse_json(zlib.decompress(page["data"]))
         self._loaded[kind] = loaded
         if len(loaded) < len(names):
-            raise HistoryCheckpointUnavailable(manifest, "damaged")
+            raise _unavailable(manifest, "damaged")
         return loaded

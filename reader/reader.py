@@ -13,8 +13,7 @@ from truetally.core.times import format_time
 from truetally.reader.bundle import Bundle
 from truetally.reader.export import Export, Format
 from truetally.reader.history import Archive, HistoryPage, Place, check_limit
-from truetally.reader.notifications import Notification, Notifications, Subscription
-from truetally.reader.notifications_hub import Hub
+from truetally.reader.notifications import Hub, Notification, Notifications, Subscription
 from truetally.reader.permissions import Permissions
 from truetally.reader.query import Query
 from truetally.reader.selections import Selections, resolve

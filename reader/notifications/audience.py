@@ -8,7 +8,7 @@ from truetally.core.catalogue import Catalogue, Metric, Target
 from truetally.core.errors import InvalidSettings
 from truetally.core.family import Context
 from truetally.core.selection import Selection
-from truetally.reader.notifications_changes import GLOBAL, PROJECT
+from truetally.reader.notifications.changes import GLOBAL, PROJECT
 from truetally.reader.permissions import Permissions
 from truetally.store.controls import Controls
 

@@ -11,8 +11,8 @@ from truetally.core.access import Caller
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.times import ClusterTime, format_time
-from truetally.reader.notifications_audience import Audience
-from truetally.reader.notifications_changes import GLOBAL, PROJECT, Changes, News, coalesce
+from truetally.reader.notifications.audience import Audience
+from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, News, coalesce
 from truetally.store import metrics
 from truetally.store.driver import wait
 from truetally.store.store import Store

@@ -14,12 +14,16 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from truetally.core.access import Caller
 from truetally.core.classifier import Classifier
-from truetally.core.errors import InvalidSelection, TruetallyError
+from truetally.core.errors import (
+    InvalidSelection,
+    StatisticsSubscriberCapacityExceeded,
+    TruetallyError,
+)
 from truetally.core.lifecycle import FallbackReason
 from truetally.core.times import ClusterTime, parse_time
-from truetally.reader import notifications_changes as changes
-from truetally.reader.notifications import Subscription
-from truetally.reader.notifications_changes import GLOBAL, PROJECT, Changes, Marks, News
+from truetally.reader.notifications import changes
+from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, Marks, News
+from truetally.reader.notifications.subscription import Subscription
 from truetally.store import clock
 from truetally.store.controls import Controls
 from truetally.store.cursor import Signal
@@ -43,10 +47,6 @@ _SUBSCRIBERS = Gauge(
 _BACKLOG = Gauge(
     "truetally_notification_backlog", "Notifications not yet read", multiprocess_mode="livesum"
 )
-
-
-class StatisticsSubscriberCapacityExceeded(TruetallyError):
-    http_status = 503
 
 
 class _Watch:
