@@ -8,6 +8,8 @@ from itertools import count, repeat
 from pathlib import Path
 from random import Random
 
+import click
+
 from truetally.core import Command, Unclassified
 from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidCommand
 from truetally.hook import Hook
@@ -23,7 +25,7 @@ from truetally.store.store import Document
 
 # Only a project whose document has this field is ever written to.
 MARK = "truetally_demo"
-STUDIES = 1200
+STUDIES = 500
 
 _PAUSE_SECONDS = 0.3
 _CHECKPOINT_SECONDS = 15.0
@@ -54,14 +56,15 @@ class DemoProject:
             if self._file:
                 # A faulty file is refused before it has a project.
                 deque(read_studies(self._file), maxlen=0)
-            self._hook.apply(commands.create_project(self.id, **self._settings(), **{MARK: True}))
+            self._hook.apply(commands.create_project(self.id, **self._settings()))
         if self._store.source.find_one({"project_id": self.id}) is None:
             self._fill()
 
     def _settings(self) -> Document:
-        if self._file is None:
-            return {**sample.settings(), "name": "Generated review"}
-        return {**sample.settings(), "name": self._file.name, "searches": []}
+        settings = {**sample.settings(), MARK: True, "name": "Generated review"}
+        if self._file:
+            settings.update(name=click.format_filename(self._file.name), searches=[])
+        return settings
 
     def _fill(self) -> None:
         if self._file is None:
@@ -95,7 +98,7 @@ class DemoProject:
         return True
 
     def _work(self) -> Iterator[Command | None]:
-        """Endless. It yields None while there is nothing to do."""
+        """Endless. None is a moment with nothing to do."""
         fields = dict.fromkeys(("project_id", *VOTE_FIELDS, *SESSION_FIELDS), 1)
         own = {"project_id": self.id}
         pipeline = [{"$match": own}, {"$project": fields}, {"$sample": {"size": _BATCH}}]
@@ -103,7 +106,8 @@ class DemoProject:
             project = Project(document)
             studies = self._store.source.aggregate(pipeline).to_list()
             steps = [it for study in studies if (it := self._step(project, study))]
-            yield from steps or [None]
+            yield from steps
+            yield None
             if self._file is None and len(steps) < _BATCH // 4:
                 first = self._store.source.count_documents(own)
                 for number in range(first, first + _BATCH // 4):

@@ -4,6 +4,9 @@ const SCREENING_ROWS = "membership-screening";
 const ANNOTATION_ROWS = "reviewer-annotation";
 const TOTALS = ["derived-summary", "project-screening", "search-population", "stage-annotation", "domain-reconciliation"];
 
+// A vote adds no scope, so it need not have the long list of them read again.
+export const scopesFollowSettings = true;
+
 const kindOf = (it) => it.scope.split(":")[0];
 const lastArgument = (it) => it.scope.split(":").at(-1);
 

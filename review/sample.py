@@ -51,7 +51,7 @@ def studies(project_id: str, count: int, rng: Random) -> Iterator[Document]:
     project = Project(settings())
     for number in range(count):
         study = new_study(project_id, number, rng.choices(list(_SEARCHES), (6, 3, 1))[0])
-        for _ in range(rng.choice((0, 0, 1, 2, 3, 3, 4, 6, 8, 10, 13, 18))):
+        for _ in range(rng.choice((0, 0, 0, 1, 1, 1, 1, 2, 4, 7, 10, 18))):
             if vote := _next_vote(project, study, rng):
                 study["screenings"].append(vote)
             elif session := _next_session(project, study, rng):

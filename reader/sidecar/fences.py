@@ -12,12 +12,6 @@ from truetally.store import operations
 router = project_router()
 
 
-async def _administered(call: Call) -> str:
-    observation, permissions = await call.reader.enter(call.project, call.caller)
-    permissions.require_admin()
-    return observation.controls.tenant
-
-
 @router.post(
     "/fences",
     status_code=201,
@@ -26,7 +20,7 @@ async def _administered(call: Call) -> str:
 )
 async def open_fence(call: Call, body: models.Fence | None = None) -> Response:
     """Makes reads live until the release. For an admin."""
-    tenant = await _administered(call)
+    tenant = await call.reader.require_admin(call.project, call.caller)
     wanted = body or models.Fence()
     # Operation ids span projects, so no admin may choose one outright.
     fence = None if wanted.key is None else digest(to_json([tenant, wanted.key]))
@@ -39,7 +33,7 @@ async def open_fence(call: Call, body: models.Fence | None = None) -> Response:
 @router.post("/fences/{fence}/release", response_model=models.Operation)
 async def release_fence(call: Call, fence: str) -> Response:
     """Ends a fence, and has its families recounted. For an admin. Safe to repeat."""
-    tenant = await _administered(call)
+    tenant = await call.reader.require_admin(call.project, call.caller)
     released = await operations.release_fence(call.reader.store, tenant, decode_segment(fence))
     return json_response(released)
 
@@ -47,5 +41,5 @@ async def release_fence(call: Call, fence: str) -> Response:
 @router.get("/operations", response_model=models.Operations)
 async def list_operations(call: Call) -> Response:
     """Fences and other operations: every unfinished one, then the latest. For an admin."""
-    tenant = await _administered(call)
+    tenant = await call.reader.require_admin(call.project, call.caller)
     return json_response({"items": await operations.list_operations(call.reader.store, tenant)})

@@ -90,15 +90,7 @@ async def query_checkpoint(call: Call, checkpoint: str, body: models.Selections)
 @router.get("/scopes", response_model=models.Scopes)
 async def list_scopes(call: Call) -> Response:
     """The selections that the caller may ask for, with names for their scopes."""
-    as_of = await _now(call)
-    described = await call.reader.describe(call.project, caller=call.caller)
-    return json_response({"as_of": as_of, **described})
-
-
-async def _now(call: _Call) -> str:
-    """A revision that nothing read afterwards is older than."""
-    observation, _ = await call.reader.enter(call.project, call.caller)
-    return format_time(observation.at)
+    return json_response(await call.reader.describe(call.project, caller=call.caller))
 
 
 @router.get(
@@ -111,9 +103,9 @@ async def stream_events(
 ) -> Response:
     """Server-sent events that say when to read again. Each holds a revision and no counts."""
     after = last_event_id or None
-    started = None if after else await _now(call)
     subscription = await call.reader.subscribe(call.project, caller=call.caller, after=after)
-    first_id = started or format_time(parse_time(last_event_id))
+    # A returning client keeps its place until it has been told what it missed.
+    first_id = format_time(parse_time(after) if after else subscription.started_at)
     expires_at = request.scope["bearer"].expires_at
     return EventStream(subscription, request.app.state.streams, first_id, expires_at)
 

@@ -1,6 +1,9 @@
+import copy
+import re
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
@@ -9,9 +12,10 @@ from playwright.sync_api import expect
 
 from examples.orders import ORDERS
 from tests.sidecar.browser import chromium
-from tests.sidecar.process import bearer, token
+from tests.sidecar.process import ROOT, SECRET, bearer, token
 from tests.world import vote
 from truetally.projector import Admin
+from truetally.reader.sidecar import Sidecar, SidecarSettings, server
 
 HOSTILE = '<img src=x onerror="document.title=1"></h1><script>alert(1)</script>'
 
@@ -135,3 +139,19 @@ def test_another_catalogue_gets_plain_tables_across_a_restart(
         expect(cells).to_contain_text([HOSTILE, "2", f"{2**60 + 1:,}"])
         streams = [it for it in page.requests if it.url.endswith("/events")]
         assert streams[-1].headers["last-event-id"]
+
+
+def test_the_documented_page_of_ones_own_is_drawn(database, uri, browser, tmp_path):
+    catalogue, shop = copy.copy(ORDERS), ObjectId()
+    catalogue.page = tmp_path / "page.js"
+    manual = (ROOT / "docs" / "dashboard.md").read_text()
+    catalogue.page.write_text(re.search(r"```js\n(.*?)```", manual, re.DOTALL)[1])
+    Admin(database, catalogue).init()
+    paid = {"state": "paid", "placed": datetime(2026, 3, 1), "total": {"cents": 1}}
+    database.orders.insert_one({"shop": {"ref": shop}, **paid})
+    application = Sidecar(uri, catalogue, settings=SidecarSettings(jwt_secret=SECRET))
+    with server.listen("127.0.0.1", 0) as listener, server.running(application, listener):
+        sidecar = SimpleNamespace(address=server.address_of(listener).rstrip("/"))
+        with visiting(browser, sidecar, project=shop, token=token(tenant=str(shop))) as page:
+            expect(figure(page, "Paid orders")).to_have_text("1")
+            expect(card(page, "Over time")).to_contain_text("No checkpoint has been taken yet.")

@@ -4,10 +4,12 @@ import subprocess
 from datetime import UTC, datetime
 
 import httpx
+import pytest
 
 from tests.sidecar.process import SCREENING, route
 from tests.world import eventually
 from truetally.cli import demo
+from truetally.core.errors import UnreadableFile
 from truetally.review import sample
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -64,9 +66,8 @@ def test_an_exports_own_verdicts_stand(world, shared_data):
 
 def test_a_file_that_is_no_export_leaves_no_project(world, tmp_path):
     (file := tmp_path / "notes.txt").write_text("Remember the milk.\n")
-    process = world.spawn("demo", file, "--json", **PIPES)
-    assert json.loads(process.communicate(timeout=120)[0])["error"] == "UnreadableFile"
-    assert process.returncode == 1
+    with pytest.raises(UnreadableFile):
+        demo.DemoProject(world.hook, file).prepare()
     assert world.projects.count_documents({}) == 0
 
 

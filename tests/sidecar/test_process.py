@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.sidecar.process import bearer, refusal
+from tests.world import eventually
 
 # Each request on its own connection, which any worker may take.
 FRESH = {"Connection": "close"}
@@ -36,10 +37,27 @@ def test_workers_are_all_current_share_metrics_and_stop_cleanly(site, start_side
     assert project not in sidecar.http.get("/metrics").text
 
     with sidecar.events(project) as (_, frames):
+        eventually(lambda: total(sidecar, "truetally_notification_subscribers") == 1)
         assert sidecar.stop() == 0
         list(frames)
     assert not any(it.is_running() for it in workers)
     assert {json.loads(line)["level"] for line in sidecar.log.splitlines()} == {"info"}
+
+
+@pytest.mark.slow
+def test_workers_stop_when_their_parent_is_killed(start_sidecar, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    sidecar = start_sidecar("--workers", 2)
+    children = psutil.Process(sidecar.process.pid).children()
+    sidecar.process.kill()
+
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(lambda: all(map(has_ended, children)))
 
 
 def test_one_worker_follows_set_up_limits_answers_and_stops_cleanly(start_sidecar, uri, request):

@@ -66,17 +66,18 @@ export class Api {
     return items.reverse();
   }
 
-  /** Yields null once connected, then each event. EventSource cannot send a token. */
+  /** Yields the fields of each frame. EventSource cannot send a token. */
   async *events(lastId) {
     const silence = new AbortController();
     const signal = AbortSignal.any([this.signal, silence.signal]);
     const watch = () => setTimeout(() => silence.abort(), SILENCE_MS);
     let timer = watch();
+    // A browser allows a site only six connections, so a hidden tab gives its own up.
+    document.addEventListener("visibilitychange", () => silence.abort(), { signal });
     try {
       const headers = lastId ? { "Last-Event-ID": lastId } : {};
       const response = await this.send("events", { headers, signal });
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      yield null;
       for (let text = "", read; !(read = await reader.read()).done; ) {
         clearTimeout(timer);
         timer = watch();

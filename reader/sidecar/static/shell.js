@@ -1,7 +1,7 @@
 // Signs in, draws the catalogue's page, and draws it again whenever an event says to.
 
 import { Api, Refusal } from "./api.js";
-import drawPage from "./page.js";
+import * as cataloguePage from "./page.js";
 import * as ui from "./ui.js";
 
 const MIN_REDRAW_MS = 250;
@@ -21,6 +21,7 @@ class Dashboard {
   histories = new Map();
   asOf = "";
   wanted = "";
+  scopesWanted = "";
   isConnected = null;
 
   constructor(project, token) {
@@ -35,12 +36,22 @@ class Dashboard {
     return !this.ending.signal.aborted;
   }
 
+  get lacksScopes() {
+    return !this.scopes || this.scopesWanted > this.scopes.as_of;
+  }
+
+  hear({ revision, scope }) {
+    const mayChangeScopes = scope !== "family" || !cataloguePage.scopesFollowSettings;
+    if (mayChangeScopes && revision > this.scopesWanted) this.scopesWanted = revision;
+    this.redraw(revision);
+  }
+
   /** One drawing runs at a time, and a revision that it already shows causes no other. */
   async redraw(revision = ANY_REVISION) {
     if (revision > this.wanted) this.wanted = revision;
     if (this.isDrawing) return;
     this.isDrawing = true;
-    for (let failures = 0; this.isOpen && this.wanted > this.asOf; ) {
+    for (let failures = 0; this.isOpen && (this.wanted > this.asOf || this.lacksScopes); ) {
       const started = performance.now();
       this.wanted = "";
       try {
@@ -56,9 +67,13 @@ class Dashboard {
   }
 
   async draw() {
-    const scopes = await this.api.json("scopes");
+    if (this.lacksScopes) {
+      this.scopesWanted = "";
+      this.scopes = await this.api.json("scopes");
+    }
+    const { scopes } = this;
     const bundles = [];
-    const content = await drawPage({
+    const content = await cataloguePage.default({
       ...scopes,
       ui,
       state: this.state,
@@ -71,8 +86,7 @@ class Dashboard {
       history: (block) => this.history(block, bundles),
     });
     if (!this.isOpen) return;
-    // The list of scopes is the oldest part of the page.
-    this.asOf = scopes.as_of;
+    this.asOf = bundles.map((bundle) => bundle.as_of).sort()[0] ?? scopes.as_of;
     this.bundles = bundles;
     title.textContent = scopes.labels[""] ?? this.project;
     document.title = `${title.textContent} · Truetally`;
@@ -96,23 +110,24 @@ class Dashboard {
   fail(error, failures) {
     if (!this.isOpen) return;
     if (error.status === 401) return signOut(error.message);
-    this.wanted = ANY_REVISION;
+    this.scopes = null;
     // A scope can vanish between the list and the query, which the next drawing mends.
     if (error.status !== 404 || failures > 1) this.showProblem(explain(error));
   }
 
   async listen() {
     for (let lastId, failures = 0; this.isOpen; failures++) {
+      while (document.hidden) {
+        await new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
+      }
       try {
         for await (const event of this.api.events(lastId)) {
           failures = 0;
-          if (event === null) {
-            this.showConnection(true);
-            // A first connection knows nothing of what came before it.
-            if (!lastId) this.redraw();
-          }
-          lastId = event?.id ?? lastId;
-          if (event?.data && !event.event) this.redraw(JSON.parse(event.data).revision);
+          this.showConnection(true);
+          if (event.data) this.hear(JSON.parse(event.data));
+          // A first connection tells nothing of what came before it.
+          else if (!lastId) this.hear({ revision: event.id, scope: "project" });
+          lastId = event.id ?? lastId;
         }
       } catch (error) {
         if (this.isOpen && [401, 404].includes(error.status)) signOut(error.message);
@@ -137,8 +152,7 @@ class Dashboard {
     badge.hidden = !this.bundles?.length;
     if (badge.hidden) return;
     const live = this.bundles.find((bundle) => bundle.read_source !== "Materialized");
-    const [oldest] = this.bundles.map((bundle) => bundle.as_of).sort();
-    const when = new Date(timeOf(oldest)).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+    const when = new Date(timeOf(this.asOf)).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
     const isCut = this.isConnected === false;
     badge.className = `badge ${isCut ? "amber" : live ? "blue" : "green"}`;
     badge.textContent = [live ? `Live (${live.fallback_reason})` : "Stored", `as of ${when}`, isCut && "reconnecting"]
