@@ -28,6 +28,7 @@ _AWAIT_MS = 40
 # Commits are spaced out, since a reader adds the unfolded events itself.
 _COMMIT_SECONDS = 0.25
 _BACKLOG_COMMIT_SECONDS = 10.0
+_MIN_STILL_SECONDS = 3.0
 
 
 class Tailer:
@@ -59,16 +60,18 @@ class Tailer:
     def _follow(self, cursor: Cursor) -> None:
         config, saved, saved_at = self._store.config, cursor.through, time.monotonic()
         events: list[Event] = []
-        size, backlog, moved_at = 0, None, saved_at
+        size, backlog, still_seconds = 0, None, 0.0
         cuts = Cuts(self._store) if cursor.is_routed else None
         is_whole = cuts is None
         # Lease renewals move the stream on. A cursor outlives a step-down, even on a member that
         # is cut off from the rest, and then stands still without an error.
-        while time.monotonic() - moved_at < config.lease_seconds:
+        while still_seconds < max(config.lease_seconds, _MIN_STILL_SECONDS):
             self._leader.check()
             # Under steady writes no batch is empty, so stop at what the server last reported.
-            before, reported = cursor.through, cursor.server_time
+            before, reported, asked_at = cursor.through, cursor.server_time, time.monotonic()
             arrived = wait(cursor.poll(reported))
+            is_still = cursor.is_drained and cursor.through == before
+            still_seconds = still_seconds + time.monotonic() - asked_at if is_still else 0.0
             events += arrived
             size += sum(map(weight, arrived))
             is_caught_up = cursor.is_drained or cursor.through >= reported
@@ -88,8 +91,6 @@ class Tailer:
                     cuts.forget()
                 saved, saved_at, events = through, time.monotonic(), events[count:]
                 size = sum(map(weight, events))
-            if cursor.through > before or not cursor.is_drained:
-                moved_at = time.monotonic()
             self._health.note_poll(
                 events[0].time - 1 if events else cursor.through, cursor.is_drained and not events
             )
