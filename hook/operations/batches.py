@@ -19,6 +19,8 @@ from truetally.store.store import SIMPLE, Document, Session, Store, listed
 T = TypeVar("T")
 
 SIZED_IDS: Document = {"$project": {"size": {"$bsonSize": "$$ROOT"}}}
+# Options for a `with_ids` filter. Unhinted, each batch may walk the tenant's whole index.
+BY_ID: Document = {"collation": SIMPLE, "hint": [("_id", 1)]}
 
 
 def chunks(items: Iterable[tuple[T, int]], config: Config) -> Iterator[list[T]]:

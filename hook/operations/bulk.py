@@ -9,6 +9,7 @@ import bson
 from truetally.core.errors import InvalidCommand
 from truetally.core.footprint import CODEC
 from truetally.hook.operations.batches import (
+    BY_ID,
     SIZED_IDS,
     drop_plan,
     follow_plan,
@@ -71,7 +72,7 @@ class Matching(Planned):
 class BulkUpdate(Matching):
     def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
         request, owned = _request(record), owned_by(store, record)
-        options: Document = {"collation": SIMPLE, "session": session}
+        options: Document = {**BY_ID, "session": session}
         before = store.source.count_documents(with_ids(owned, items), **options)
         store.source.update_many(
             with_ids(self.matching(store, record), items),
@@ -90,7 +91,7 @@ class BulkUpdate(Matching):
 class BulkDelete(Matching):
     def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
         selector = with_ids(self.matching(store, record), items)
-        store.source.delete_many(selector, collation=SIMPLE, session=session)
+        store.source.delete_many(selector, session=session, **BY_ID)
 
 
 def _request(record: Document) -> Document:

@@ -14,7 +14,15 @@ from pymongo.errors import BulkWriteError
 
 from truetally.core.errors import DocumentExists, InvalidCatalogue, InvalidCommand
 from truetally.core.keys import spell
-from truetally.hook.operations.batches import as_stored, chunks, drain, encoded, owned_by, with_ids
+from truetally.hook.operations.batches import (
+    BY_ID,
+    as_stored,
+    chunks,
+    drain,
+    encoded,
+    owned_by,
+    with_ids,
+)
 from truetally.hook.operations.procedure import Procedure
 from truetally.hook.operations.worker import Worker
 from truetally.store.failures import Code
@@ -58,7 +66,7 @@ class Import(Procedure):
         source, staged = worker.store.source, owned_by(worker.store, worker.record)
 
         def remove(ids: list[Any], session: Session) -> None:
-            source.delete_many(with_ids(staged, ids), collation=SIMPLE, session=session)
+            source.delete_many(with_ids(staged, ids), session=session, **BY_ID)
 
         drain(worker, staged, remove)
         worker.release("source-import-aborted", partial(self.discard, worker.store, worker.record))
@@ -84,8 +92,9 @@ def stage(worker: Worker, documents: Iterable[Mapping[str, Any]]) -> None:
             if writing:
                 writing.result()
             writing = writer.submit(worker.batch, partial(_insert, worker.store, chunk))
-    if writing:
-        writing.result()
+        # Inside the block, so that an interrupt here still waits for the batch under way.
+        if writing:
+            writing.result()
 
 
 def _prepared(

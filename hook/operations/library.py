@@ -15,6 +15,7 @@ from truetally.hook.operations.imports import IMPORT, stage
 from truetally.hook.operations.purge import PURGE
 from truetally.hook.operations.rewrites import REWRITE, Rewrite
 from truetally.hook.operations.runner import POLL_SECONDS, Runner
+from truetally.hook.operations.settings import read_settings
 from truetally.hook.operations.worker import OnStep, Work, Worker
 from truetally.store import operations
 from truetally.store.config import Config
@@ -202,10 +203,8 @@ class Operations:
         store, catalogue, name = self.store, self.store.catalogue, self._text(tenant)
         key = catalogue.tenant.value(name)
         hidden = (store.tenants.find_one({"_id": name}, session=session) or {}).get("hidden", [])
-        declared, settings = catalogue.settings, store.settings
-        if declared and settings is not None:
-            found = settings.find_one({"_id": key}, session=session)
-            hidden.extend(declared.hidden(declared.parse(found)) if found else ())
+        if catalogue.settings and (settings := read_settings(store, name, session)) is not None:
+            hidden.extend(catalogue.settings.hidden(settings))
         selector = {catalogue.tenant.path: key}
         if catalogue.partition:
             selector[catalogue.partition] = {"$nin": list(dict.fromkeys(hidden))}

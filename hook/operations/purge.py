@@ -4,9 +4,10 @@ from functools import partial
 
 from pymongo.collection import Collection
 
-from truetally.core.errors import DocumentNotFound, InvalidCommand, InvalidSettings
+from truetally.core.errors import DocumentNotFound, InvalidCommand
 from truetally.hook.operations.batches import owned_by
 from truetally.hook.operations.procedure import Procedure
+from truetally.hook.operations.settings import read_settings
 from truetally.hook.operations.worker import Worker
 from truetally.store.driver import wait
 from truetally.store.operations.fences import ask_for_recount
@@ -43,17 +44,11 @@ class Purge(Procedure):
 
 def _require_deleted(store: Store, record: Document, session: Session) -> None:
     tenant, declared = record["tenant"], store.catalogue.settings
-    if declared is None or store.settings is None:
+    if declared is None:
         if store.source.find_one(owned_by(store, record), collation=SIMPLE, session=session):
             raise InvalidCommand(f"Project {tenant!r:.80} has documents. Delete them first.")
-    elif found := store.settings.find_one(
-        {"_id": store.catalogue.tenant.value(tenant)}, session=session
-    ):
-        try:
-            is_deleted = declared.deleted(declared.parse(found))
-        except (ValueError, TypeError, KeyError) as error:
-            raise InvalidSettings(f"Project {tenant!r:.80} cannot be read ({error}).") from error
-        if not is_deleted:
+    elif (settings := read_settings(store, tenant, session)) is not None:
+        if not declared.deleted(settings):
             raise InvalidCommand(f"Project {tenant!r:.80} is not deleted. Delete it first.")
         return
     traces = [(store.revisions, {"_id": tenant}), (store.ledger, {"tenants": tenant})]

@@ -61,6 +61,7 @@ class Runner:
         """The worker's record is finished already if the operation is a repeat."""
         store = self._store
         wait(require_format(store))
+        store.catalogue.tenant.value(wanted.tenant)
         begin = partial(self.procedure(wanted.kind).begin, store)
         with store.client.start_session() as session:
             seconds = store.config.operation_lease_seconds

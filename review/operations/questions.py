@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from truetally.hook.operations import Claim, Matching, Operations
-from truetally.hook.operations.batches import with_ids
+from truetally.hook.operations.batches import BY_ID, with_ids
 from truetally.hook.operations.rewrites import REWRITTEN
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, save_entries
@@ -46,11 +46,13 @@ class QuestionDeletion(Matching):
         return {"answers": {"$elemMatch": {"question_id": _key(record)}}}
 
     def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
-        _drop_answers(store, record, with_ids(self.matching(store, record), items), session)
+        studies = with_ids(self.matching(store, record), items)
+        store.source.update_many(studies, _dropping(record), session=session, **BY_ID)
 
     def save(self, store: Store, record: Document, session: Session) -> None:
         # Reviewers went on answering while the batches ran.
-        _drop_answers(store, record, self.matching(store, record), session)
+        late = self.matching(store, record)
+        store.source.update_many(late, _dropping(record), collation=SIMPLE, session=session)
         project, key = find_project(store, record["tenant"], session) or {}, _key(record)
         questions, stages = entries_of(project, "questions"), entries_of(project, "stages")
         searches = entries_of(project, "searches")
@@ -68,9 +70,8 @@ def _key(record: Document) -> str:
     return str(record["parameters"]["question_id"])
 
 
-def _drop_answers(store: Store, record: Document, selector: Document, session: Session) -> None:
-    update = [{"$set": {"answers": without_answers([_key(record)])}}]
-    store.source.update_many(selector, update, collation=SIMPLE, session=session)
+def _dropping(record: Document) -> list[Document]:
+    return [{"$set": {"answers": without_answers([_key(record)])}}]
 
 
 def _not_asking(stage: Mapping[str, Any], key: str) -> Mapping[str, Any]:

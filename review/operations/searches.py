@@ -5,7 +5,7 @@ from typing import Any
 
 from truetally.core.errors import InvalidCommand
 from truetally.hook.operations import Claim, Operations, Procedure, Worker
-from truetally.hook.operations.batches import drain, owned_by, with_ids
+from truetally.hook.operations.batches import BY_ID, drain, owned_by, with_ids
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, save_entries
 from truetally.review.operations.questions import without_answers
@@ -129,7 +129,7 @@ def _move(worker: Worker, origin: object, fields: Document) -> None:
     selector["project_id"] = {**selector["project_id"], "$eq": origin}
 
     def together(ids: list[Any], session: Session) -> None:
-        source.update_many(with_ids(selector, ids), update, collation=SIMPLE, session=session)
+        source.update_many(with_ids(selector, ids), update, session=session, **BY_ID)
 
     def singly(ids: list[Any], session: Session) -> None:
         for key in ids:

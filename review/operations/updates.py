@@ -11,7 +11,7 @@ from truetally.core import Unclassified
 from truetally.core.errors import InvalidCommand
 from truetally.core.keys import spell
 from truetally.hook.operations import Claim, Operations, Planned, Worker
-from truetally.hook.operations.batches import owned_by, store_plan, with_ids
+from truetally.hook.operations.batches import BY_ID, owned_by, store_plan, with_ids
 from truetally.review.commands.checks import check_ids, live_project
 from truetally.review.commands.edits import put
 from truetally.review.files import BulkUpdate, read_bulk_updates
@@ -79,7 +79,7 @@ class FileUpdate(Planned):
     def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
         owned = owned_by(store, record)
         voted = with_ids(owned, [item["id"] for item in items if item["votes"]])
-        found = store.source.find(voted, {"screenings": 1}, collation=SIMPLE, session=session)
+        found = store.source.find(voted, {"screenings": 1}, session=session, **BY_ID)
         studies = {repr(study["_id"]): study for study in found}
         writes = []
         for item in items:

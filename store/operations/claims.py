@@ -7,6 +7,7 @@ from typing import Any, Literal
 from uuid import uuid4
 
 import bson
+from bson.errors import BSONError
 from pymongo import ReturnDocument
 
 from truetally.core.catalogue import Catalogue
@@ -111,10 +112,16 @@ def _new_record(catalogue: Catalogue, wanted: Claim) -> Document:
         "partition": wanted.partition,
         "parameters": wanted.parameters,
     }
+    try:
+        encoded = bson.encode(content, codec_options=CODEC)
+    except (BSONError, OverflowError, ValueError) as error:
+        raise InvalidCommand(
+            f"MongoDB cannot store an argument ({error!s:.200}). Correct it."
+        ) from None
     return {
         "_id": key,
         **content,
-        "digest": digest(bson.encode(content, codec_options=CODEC)),
+        "digest": digest(encoded),
         "state": State.SEALED if wanted.sealed else State.RUNNING,
         "batches": 0,
         "documents": 0,

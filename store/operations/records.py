@@ -41,7 +41,8 @@ async def find_records(store: Store, selector: Document, *stages: Document) -> l
 
 
 async def require_record(store: Store, operation_id: str, **fields: str) -> Document:
-    found = await find_records(store, {"_id": {"$eq": operation_id}, **fields})
+    is_id = isinstance(operation_id, str) and operation_id.isprintable()
+    found = await find_records(store, {"_id": operation_id, **fields}) if is_id else []
     if not found:
         raise DocumentNotFound(
             f"There is no such {fields.get('kind', 'operation')} as {operation_id!r:.80}. "

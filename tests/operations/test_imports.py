@@ -67,6 +67,7 @@ def test_refusals_name_their_remedy(world, tmp_path):
         (("p1", path, "--stage", "s9"), "no stage 's9'"),
         (("p1", tmp_path / "absent.csv"), "Check the path"),
         (("p1", tmp_path), "Name a file"),
+        (("p1", path, "--name", "not UTF-8 \udcff"), "cannot store"),
     ]:
         assert remedy in world.cli_json("import", *arguments, exit_code=1)["message"]
     assert total(world) == world.studies.count_documents({}) == 0
