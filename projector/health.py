@@ -47,7 +47,8 @@ class Health:
 
     @property
     def problem(self) -> str | None:
-        return str(trouble) if (trouble := self.trouble) else None
+        """Every task's trouble, each said once."""
+        return " ".join(dict.fromkeys(map(str, self._troubles.copy().values()))) or None
 
     @property
     def lag_seconds(self) -> float | None:

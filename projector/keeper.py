@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pymongo import UpdateOne
 
+from truetally.core.errors import InvalidConfiguration
 from truetally.store import schema
 from truetally.store.driver import wait
 from truetally.store.store import Document, Store
@@ -46,6 +47,12 @@ class Keeper:
 
     def _uuids(self) -> dict[str, object]:
         found = wait(schema.collections(self._store))
+        for name, collection in found.items():
+            if name.startswith(self._store.prefix) and collection["options"].get("capped"):
+                raise InvalidConfiguration(
+                    f"{name} is capped, so no transaction can write to it. Copy it with $out and "
+                    "rename the copy over it. The projector then recovers by itself."
+                )
         return {name: it.get("info", {}).get("uuid") for name, it in found.items()}
 
     def _restore(self, seen: Setup, replaced: set[str]) -> None:

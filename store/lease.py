@@ -13,7 +13,8 @@ from truetally.store.store import Document, Session, Store
 log = logging.getLogger("truetally.projector")
 
 _LEASE = {"_id": "projector"}
-_FENCE_MS = 250
+# Each also covers the wait for a majority, which may be far away.
+_FENCE_PATIENCE_MS = (250, 500, 1_000, 2_000, 4_000)
 # The rest of a lease period is the successor's, to notice the expiry and take over.
 _HELD_SHARE = 0.8
 # Killed leaders' sessions are remembered through this many takeovers.
@@ -56,14 +57,14 @@ async def acquire(store: Store, holder: str, session: Session) -> int | None:
 async def _take_over(store: Store, lease: Document, session: Session) -> bool:
     holder, generation = lease["holder"], lease["generation"]
     earlier = [it for it in lease["sessions"] if it != session.session_id]
-    patience_ms = _FENCE_MS
-    await _kill(store, earlier)
-    while not await _fence(store, generation, patience_ms):
+    for patience_ms in _FENCE_PATIENCE_MS:
+        await _kill(store, earlier)
+        if await _fence(store, generation, patience_ms):
+            break
         if not await renew(store, holder, generation):
             return False
-        await _kill(store, earlier)
-        # The limit also covers the wait for a majority, which may be far away.
-        patience_ms = min(2 * patience_ms, int(store.config.lease_seconds * 500) + _FENCE_MS)
+    else:
+        return False  # The holder's next election takes it up again.
     if earlier:
         # A driver reuses session ids, so a later kill could hit unrelated work.
         held = _held(holder, generation)

@@ -188,7 +188,7 @@ def test_a_successor_ends_the_transaction_that_the_leader_was_killed_in(make_wor
     world = make_world(lease_seconds=2)
     world.add_project(studies=3)
     # The server would otherwise end it by itself before this test gave up.
-    with tools.server_parameter(client, "transactionLifetimeLimitSeconds", 3600):
+    with tools.server_parameter(client, "transactionLifetimeLimitSeconds", 120):
         process = tools.await_leader(world, world.spawn("run"))
         world.await_fold()
         rows = world.store.rows

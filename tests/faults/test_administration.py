@@ -45,11 +45,14 @@ def drop(collection):
 
 COMMANDS = [drop, rename_away, rename_over, write_out, cap, modify, index]
 OURS = ["control", "tenants", "rows", "revisions", "ledger", "leases", "jobs"]
-IN_CI = {(it, "studies") for it in COMMANDS} | {(drop, it) for it in OURS[:3]}
+IN_CI = {(it, "studies") for it in (drop, rename_away, rename_over, modify)} | {
+    (drop, it) for it in OURS[:3]
+}
 CASES = [
     pytest.param(command, name, marks=() if (command, name) in IN_CI else slow)
     for name in ["studies", "projects", *OURS]
     for command in COMMANDS
+    if not (command is cap and name in OURS)
 ]
 
 
@@ -79,6 +82,21 @@ def test_a_command_on_a_collection_gives_no_wrong_answer_and_needs_no_operator(
         world.await_fold()
         tools.await_recovery(world)
         assert world.await_stored(reader=world.new_reader())[SCREENING]["started"] == 1
+
+
+@pytest.mark.parametrize("name", ["rows", *(pytest.param(it, marks=slow) for it in OURS[:2])])
+def test_a_capped_collection_of_ours_is_named_with_a_remedy_that_works(make_world, name):
+    world = make_world(lease_seconds=1.5)
+    world.add_project(studies=3)
+    collection = world.store.own(name)
+    cap(collection)
+    world.raw_vote("p1-0")
+    with world.projector() as projector:
+        eventually(lambda: f"{collection.name} is capped" in (projector.health.problem or ""))
+        assert world.check().read_source == "AuthoritativeFallback"
+        collection.aggregate([{"$out": "copy"}])
+        world.database.copy.rename(collection.name, dropTarget=True)
+        tools.await_recovery(world)
 
 
 @pytest.mark.parametrize("command", [drop, write_out, cap])

@@ -137,6 +137,7 @@ def test_shutdown_ends_while_the_server_is_away(absence):
             assert process.wait(45) == 0
         finally:
             world.server.resume()
+            world.server.start()
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ from tests.soak.plan import PROJECTS, Worker, run_workers
 from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.reader import SYSTEM, Reader
 
-_THREADS = 3
+# With several members each proof costs a replicated write, which waiting requests share.
+_THREADS = 10
 _BUNDLES_PER_PROJECT = 40
 _FRESH_READERS = 0.01
 _FORCED_LIVE = 0.01

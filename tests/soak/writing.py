@@ -17,7 +17,7 @@ from truetally.hook.operations import Operations
 from truetally.projector import Admin
 from truetally.review.operations import delete_search, holding_id, import_search, restore_search
 
-_WRITERS = 3
+_WRITERS = 4
 _VISITORS = 4
 _MAJORITY = WriteConcern("majority")
 _PATIENCE_SECONDS = 180
