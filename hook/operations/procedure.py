@@ -8,7 +8,7 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 from truetally.core.errors import CommitUnknown, LeaseLost, TruetallyError
 from truetally.core.operation_states import BulkSourceIncomplete, State
 from truetally.hook.operations.worker import Worker
-from truetally.store.failures import explain
+from truetally.store.failures import explain, is_transient
 from truetally.store.store import Document, Session, Store
 
 log = logging.getLogger("truetally.operations")
@@ -80,9 +80,9 @@ def drive(
         if worker.state is State.RUNNING:
             (load or procedure.load)(worker)
         return procedure.finish(worker)
-    except _RESUMABLE:
-        raise
     except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, _RESUMABLE) or is_transient(error):
+            raise
         _stop_after(error, procedure, worker)
         recorded = worker.record.get("error", {})
         if isinstance(error, Exception) and recorded.get("error") == BulkSourceIncomplete.__name__:

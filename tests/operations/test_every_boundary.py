@@ -13,6 +13,7 @@ from tests.operations.helpers import (
     total,
     upload,
 )
+from tests.world import eventually
 from truetally.core.errors import StatisticsInclusionRecalculationInProgress
 from truetally.review import operations as review
 
@@ -177,8 +178,10 @@ IN_CI = {
 )
 def test_an_operation_stopped_anywhere_ends_cleanly(make_world, tmp_path, kind, ending, statistics):
     writers = "declared" if statistics == "declared" else "any"
-    world = make_world(batch_documents=3, writers=writers)
+    # The daemon looks for abandoned operations once, at its start, and so leaves these alone.
+    world = make_world(batch_documents=3, writers=writers, operation_lease_seconds=3600)
     with world.projector():
+        eventually(world.position)
         for commits in count(1):
             case = kind(world, f"p{commits}", tmp_path)
             add_reviewed_project(world, case.project, enable=statistics != "off")
