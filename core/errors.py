@@ -95,6 +95,12 @@ class FamilyFenced(TruetallyError):
     http_status = 409
 
 
+class BulkSourceIncomplete(TruetallyError):
+    """A bulk change stopped part of the way. Its committed batches stay."""
+
+    http_status = 409
+
+
 class LeaseLost(TruetallyError):
     http_status = 409
 

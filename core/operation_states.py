@@ -14,8 +14,6 @@ Invariants:
 from enum import StrEnum
 from typing import Literal
 
-from truetally.core.errors import TruetallyError
-
 
 class State(StrEnum):
     RUNNING = "running"
@@ -37,9 +35,3 @@ STEPS: dict[Step, tuple[tuple[State, ...], State | None]] = {
     "abort": ((State.RUNNING, State.SEALED), State.ABORTING),
     "release": ((State.ABORTING,), State.ABORTED),
 }
-
-
-class BulkSourceIncomplete(TruetallyError):
-    """A bulk change stopped part of the way. Its committed batches stay."""
-
-    http_status = 409

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from pymongo.errors import ConnectionFailure, PyMongoError
 
-from truetally.core.errors import CommitUnknown, LeaseLost, TruetallyError
-from truetally.core.operation_states import BulkSourceIncomplete, State
+from truetally.core.errors import BulkSourceIncomplete, CommitUnknown, LeaseLost, TruetallyError
+from truetally.core.operation_states import State
 from truetally.hook.operations.worker import Worker
 from truetally.store.failures import explain, is_transient
 from truetally.store.store import Document, Session, Store
