@@ -1,6 +1,7 @@
 """Decides when recounting everything is faster than reading a backlog's images."""
 
 from truetally.core.times import SECOND, ClusterTime, to_timestamp
+from truetally.store.cursor import token_time
 from truetally.store.store import Document, Store
 
 # An event with images costs about as much as recounting this many documents.
@@ -32,7 +33,7 @@ class Backlog:
         if guess * 4 < self._threshold:
             return False
         self._is_ruled_out = True
-        return self._count(through, self._threshold) >= self._threshold
+        return self._count(through, now, self._threshold) >= self._threshold
 
     def _break_even(self) -> int:
         store = self._store
@@ -40,7 +41,7 @@ class Backlog:
         recount += store.tenants.estimated_document_count() * _EVENTS_PER_TENANT
         return max(recount, store.config.min_skip_events)
 
-    def _count(self, after: ClusterTime, enough: int) -> int:
+    def _count(self, after: ClusterTime, until: ClusterTime, enough: int) -> int:
         pipeline: list[Document] = [
             {"$match": {"operationType": {"$in": ["update", "replace", "delete"]}}},
             {"$project": {"_id": 1}},
@@ -48,10 +49,15 @@ class Backlog:
         with self._store.source.watch(
             pipeline,
             start_at_operation_time=to_timestamp(after),
-            max_await_time_ms=0,
+            max_await_time_ms=200,
             batch_size=min(enough, 10_000),
         ) as stream:
-            count = 0
-            while count < enough and stream.try_next():
-                count += 1
+            count = empty = 0
+            # Through mongos the first batch is always empty.
+            while count < enough and empty < 2:
+                event = stream.try_next()
+                # Under steady writes no batch is empty, and what comes after `until` is no backlog.
+                if event and token_time(event["_id"]) > until:
+                    break
+                count, empty = (count + 1, 0) if event else (count, empty + 1)
             return count

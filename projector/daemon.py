@@ -162,7 +162,7 @@ class Projector:
 
     async def _repeat(self, chore: Chore, until: tuple[type[Exception], ...] = ()) -> None:
         """Only a format that this release cannot read ends the daemon."""
-        backoff, final = 0.0, (UnsupportedFormat, *until)
+        backoff = 0.0
         # A failed renewal must be tried again before the lease runs out.
         longest = chore.pause_seconds if chore.name == "lease" else _MAX_PAUSE_SECONDS
         while True:
@@ -171,9 +171,9 @@ class Projector:
                 await _in_thread(chore.run)
                 self.health.note_success(chore.name)
                 backoff = 0.0
-            except final:
-                raise
             except Exception as error:
+                if isinstance(error, (UnsupportedFormat, *until)):
+                    raise
                 self._note_trouble(chore.name, error)
                 is_new = anyio.current_time() - started > _MAX_PAUSE_SECONDS
                 backoff = 0.05 if is_new else min(2 * backoff + 0.05, longest)

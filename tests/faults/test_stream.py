@@ -73,6 +73,17 @@ def test_a_large_unrelated_backlog_between_two_writes_is_passed(world):
     assert (tools.eras(world), tools.states(world)) == before
 
 
+def test_a_large_backlog_of_updates_is_recounted_instead_of_folded(make_world):
+    world = make_world(min_skip_events=100)
+    world.add_project(studies=500)
+    for number in range(10):
+        votes = [vote(f"m{number}", "include")]
+        world.studies.update_many({}, {"$set": {"screenings": votes}})
+    with world.projector():
+        eventually(lambda: tools.cause(world) == "backlog")
+        assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 500
+
+
 @pytest.mark.slow
 def test_expired_images_are_named_and_reconciled():
     with tools.own_world(parameters={"expiredChangeStreamPreImageRemovalJobSleepSecs": 1}) as world:

@@ -77,7 +77,7 @@ class Board:
         while not self.stopping.is_set():
             shares = self.shares()
             if kind and shares[kind] > min(shares.values()) + _MAX_LEAD:
-                time.sleep(0.01)
+                time.sleep(0.05)
             else:
                 yield
 

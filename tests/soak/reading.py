@@ -1,10 +1,12 @@
 """The reading process. Each answer is compared with the oracle at the answer's own snapshot."""
 
+import threading
 import time
 from functools import lru_cache
 
 import bson
 from bson import Timestamp
+from cachetools import LRUCache, cached
 from pymongo import MongoClient
 from pymongo.errors import PyMongoError
 
@@ -14,13 +16,20 @@ from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.reader import SYSTEM, Reader
 
 # With several members each proof costs a replicated write, which waiting requests share.
-_THREADS = 10
+_THREADS = 16
+_READS_PER_PROJECT_TURN = 32
 _BUNDLES_PER_PROJECT = 40
 _FRESH_READERS = 0.01
 _FORCED_LIVE = 0.01
 _PATIENCE_SECONDS = 120
 
 
+# A snapshot never changes, so answers that share one share the fetch.
+@cached(
+    LRUCache(32),
+    key=lambda store, database, project_id, at: (database.name, project_id, at),
+    condition=threading.Condition(),
+)
 def source_at(store, database, project_id, at):
     """The bytes of all that a project's answers depend on. `store` only gives names."""
 
@@ -45,11 +54,14 @@ def source_at(store, database, project_id, at):
             time.sleep(0.05)
 
 
-@lru_cache(64)
-def expected(source, selections):
-    project, switches, state, *studies = bson.decode_all(source)
+@lru_cache(128)
+def expected(source, selection):
+    project, switches, state, *studies = _decode(source)
     tracking, hidden = switches["values"].get("tracking", False), state.get("hidden", [])
-    return [oracle.expected(project, studies, it, tracking, hidden) for it in selections]
+    return oracle.expected(project, studies, selection, tracking, hidden)
+
+
+_decode = lru_cache(8)(bson.decode_all)
 
 
 def fault_in(bundle, selections, source, acknowledged):
@@ -57,10 +69,8 @@ def fault_in(bundle, selections, source, acknowledged):
     seconds, increment = map(int, bundle.as_of.split("."))
     if (seconds << 32 | increment) < acknowledged:
         return f"STALE answer: a write at {divmod(acknowledged, 1 << 32)} was acknowledged before"
-    for selection, block, values in zip(
-        selections, bundle.blocks, expected(source, selections), strict=True
-    ):
-        if block.values != values:
+    for selection, block in zip(selections, bundle.blocks, strict=True):
+        if block.values != (values := expected(source, selection)):
             return f"WRONG answer for {selection}: {block.values}, and the oracle has {values}"
     return None
 
@@ -94,7 +104,9 @@ class Checker(Worker):
                 self.counts["typed errors", type(error).__name__] += 1
 
     def _check(self, reader):
-        project_id = self.rng.choice(PROJECTS)
+        # The threads crowd on one project at a time, and so on its cached rows.
+        turn = self.board.reads.value // _READS_PER_PROJECT_TURN
+        project_id = PROJECTS[turn % len(PROJECTS)]
         selections = self.rng.choice(self._bundles[project_id])
         acknowledged, live = self.board.acknowledged.value, self.rng.random() < _FORCED_LIVE
         bundle = reader.query(project_id, selections, caller=SYSTEM, live=live)

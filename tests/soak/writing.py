@@ -17,8 +17,8 @@ from truetally.hook.operations import Operations
 from truetally.projector import Admin
 from truetally.review.operations import delete_search, holding_id, import_search, restore_search
 
-_WRITERS = 4
-_VISITORS = 4
+_WRITERS = 8
+_VISITORS = 2
 _MAJORITY = WriteConcern("majority")
 _PATIENCE_SECONDS = 180
 
