@@ -133,6 +133,8 @@ def voters(client):
 @contextmanager
 def sharded_cluster(*arguments, parameters=None, router_arguments=(), router_parameters=None):
     """A config server, the shards `shard0` and `shard1` of one member each, and a router."""
+    # With one member each, every default read would wait for the next periodic journal flush.
+    parameters = {"journalCommitInterval": 5, **(parameters or {})}
     roles = {"config": "--configsvr", "shard0": "--shardsvr", "shard1": "--shardsvr"}
     with ExitStack() as stack:
         sets = {

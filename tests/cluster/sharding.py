@@ -12,7 +12,9 @@ def shard_studies(database, key):
     admin.command("shardCollection", studies, key=SHARD_KEYS[key])
     if key == "project":
         admin.command("split", studies, middle={"project_id": "p2"})
-        admin.command("moveChunk", studies, find={"project_id": "p1"}, to="shard1")
+        admin.command(
+            "moveChunk", studies, find={"project_id": "p1"}, to="shard1", _waitForDelete=True
+        )
 
 
 def shard_as_configured(database):

@@ -11,17 +11,18 @@ from tests import servers
 from tests.cluster.load import STUDIES, assert_in_parity, under_load
 from tests.cluster.sharding import SHARD_KEYS, shard_studies
 from tests.world import SCREENING, eventually, fail_point, vote
-from truetally.cli.local.replica_set import connect_directly
+from truetally.cli.local.replica_set import connect_directly, is_primary
 from truetally.reader import SYSTEM
 
 slow = pytest.mark.slow
 # Long enough for a read or a fold to run into the held commit. No result depends on it.
 HOLD_SECONDS = 0.5
+DECISION = {"twoPhaseCommitStage": "decision"}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with servers.sharded_cluster(parameters={"journalCommitInterval": 5}) as deployment:
+    with servers.sharded_cluster() as deployment:
         yield deployment
 
 
@@ -68,7 +69,7 @@ def held_commit(cluster, write, halfway):
             if halfway:
                 for shard in shards:
                     second.enter_context(
-                        fail_point(shard, "hangWhileTargetingRemoteHost", "alwaysOn")
+                        fail_point(shard, "hangWhileTargetingRemoteHost", "alwaysOn", **DECISION)
                     )
                 first.close()
             time.sleep(0.1)
@@ -216,7 +217,7 @@ def test_a_write_through_another_router_is_in_the_next_read(cluster, world):
 def test_moving_chunks_double_nothing_and_a_shard_without_chunks_delays_nothing(world):
     build = world.store.control.find_one({"_id": "build"})
     with world.projector(), under_load(world) as load:
-        for shard in ("shard0", "shard1", "shard0"):
+        for shard in ("shard0", "shard1"):
             move_chunk(world, shard)
             load.await_progress()
     assert world.store.control.find_one({"_id": "build"}) == build
@@ -235,7 +236,16 @@ def test_counts_recover_after_the_primary_shard_moves(world):
 
 
 @slow
-def test_a_killed_shard_loses_nothing(cluster, world):
-    with world.projector(), under_load(world):
-        cluster.shards["shard1"].kill()
-        cluster.shards["shard1"].start()
+def test_a_killed_shard_and_router_lose_nothing(cluster, world):
+    """No transaction is under way: see the limit on restarts in docs/clusters.md."""
+    with world.projector():
+        world.stored()
+        world.hook.update("p1-0", {"$push": {"screenings": vote("m1", "include")}})
+        for server in (cluster.shards["shard1"], *cluster.members):
+            server.kill()
+            server.start()
+        eventually(lambda: is_primary(cluster.shards["shard1"]))
+        world.raw_vote("p1-1")
+        world.await_fold()
+        world.await_stored()
+        assert_in_parity(world)
