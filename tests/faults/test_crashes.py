@@ -123,7 +123,8 @@ def test_a_failing_chore_stays_reported_while_the_stream_is_healthy(world):
         eventually(lambda: projector.health.is_ready)
 
 
-@pytest.mark.parametrize("absence", ["pause", pytest.param("kill", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("absence", ["pause", "kill"])
 def test_shutdown_ends_while_the_server_is_away(absence):
     with tools.own_world() as world:
         world.add_project(studies=1)

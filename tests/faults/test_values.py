@@ -14,7 +14,7 @@ from tests import generate
 from tests.faults import tools
 from tests.world import SCREENING, World, eventually, vote
 from truetally.core import Catalogue, Count, Family, Settings, Tenant
-from truetally.core.errors import TruetallyError
+from truetally.core.errors import StatisticsUnavailable, TruetallyError
 from truetally.core.footprint import CODEC
 from truetally.hook import Hook
 from truetally.projector import Admin, Projector
@@ -97,14 +97,16 @@ def test_no_value_stops_the_stream_or_touches_another_project(world, place):
     assert tools.eras(world) == eras
 
 
-def test_text_that_is_not_utf8_is_not_counted_for_the_project_that_it_resembles(world):
+def test_text_that_is_not_utf8_names_no_project_and_neither_does_its_spelling(world):
+    world.admin.enable_all()
     lookalike = SPLICES[b"<bad>"].decode(errors="backslashreplace")
-    try:
-        world.add_project(lookalike, studies=1)
-    except TruetallyError:  # such an id names no project, which is as safe
-        return
+    world.add_project(lookalike, enable=False)
     world.studies.insert_one(spliced({"_id": 1, "project_id": "<bad>"}))
-    world.check(lookalike)
+    with world.projector():
+        world.await_fold()
+    assert world.store.rows.count_documents({}) == 0
+    with pytest.raises(StatisticsUnavailable):
+        world.reader.query(lookalike, caller=SYSTEM)
 
 
 def test_any_value_in_the_settings_gives_an_answer_or_a_typed_error(world):
