@@ -21,6 +21,7 @@ from truetally.store.cursor import Cursor, Event, StreamBroken, weight
 from truetally.store.driver import wait
 from truetally.store.failures import is_too_large
 from truetally.store.store import Session
+from truetally.store.tenants import read_build
 
 log = logging.getLogger("truetally.projector")
 
@@ -62,7 +63,7 @@ class Tailer:
         events: list[Event] = []
         size, backlog, still_seconds = 0, None, 0.0
         cuts = Cuts(self._store) if cursor.is_routed else None
-        is_whole = cuts is None
+        is_whole, identity = cuts is None, wait(read_build(self._store)).identity
         # Lease renewals move the stream on. A cursor outlives a step-down, even on a member that
         # is cut off from the rest, and then stands still without an error.
         while still_seconds < max(config.lease_seconds, _MIN_STILL_SECONDS):
@@ -79,6 +80,7 @@ class Tailer:
             is_full = len(events) >= config.max_fold_events or size >= config.max_fold_bytes
             through = cursor.through
             if cuts:
+                wait(cursor.require_identity(identity))
                 cuts.look(through, events, not is_whole or self._leader.wanted > saved)
                 through = through if is_full and cuts.latest <= saved else cuts.latest
             is_wanted = not is_whole or saved < self._leader.wanted <= through

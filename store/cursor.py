@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Literal, NamedTuple
 
 import bson
@@ -15,6 +16,7 @@ from truetally.store.clock import is_routed
 from truetally.store.driver import done
 from truetally.store.failures import is_stream_lost
 from truetally.store.pipelines import image_expression, parse_image
+from truetally.store.schema import identity, same_identity
 from truetally.store.store import Document, Store
 
 _WRITES = ["insert", "update", "replace", "delete"]
@@ -25,6 +27,7 @@ _HARMLESS = [
 # With no wait at all, a router answers before its shards have, and is asked again in a spin.
 _ROUTER_AWAIT_MS = 2
 _BATCH_SIZE = 2_000
+_IDENTITY_SECONDS = 5.0
 
 
 class Signal(NamedTuple):
@@ -137,6 +140,7 @@ class Cursor:
         self.token: Document | None = None
         self.is_drained = False
         self.is_routed = False
+        self._identified_at = monotonic()
 
     async def open(self, token: Document | None = None, await_ms: int = 0) -> None:
         """`after` must be a real past time: the server takes a future one without complaint."""
@@ -207,6 +211,13 @@ class Cursor:
             raise StreamBroken("unreadable-event") from error
         self._held = held[complete:]
         return held[:complete]
+
+    async def require_identity(self, expected: Document | None) -> None:
+        """Call often, on shards: `movePrimary` can replace our collections with no event."""
+        if monotonic() > self._identified_at + _IDENTITY_SECONDS:
+            if not same_identity(expected, await identity(self._store)):
+                raise StreamBroken("source-changed")
+            self._identified_at = monotonic()
 
     def _note_drained(self) -> bool:
         """Returns whether every event read so far is now proved."""

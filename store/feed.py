@@ -183,6 +183,7 @@ class Feed:
             moment = await self._drain(cursor, await clock.now(self._store))
         elif window := await shards.settle(self._store, time.monotonic() + self._patience):
             moment = await self._drain(cursor, window.horizon)
+            await cursor.require_identity(moment.identity)
             moment = moment._replace(at=window.at, horizon=window.horizon)
         else:
             raise Unprovable(FallbackReason.PENDING_WRITES)

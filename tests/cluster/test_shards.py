@@ -2,10 +2,11 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from pymongo import MongoClient
+from pymongo.errors import OperationFailure
 
 from tests import servers
 from tests.cluster.load import STUDIES, assert_in_parity, under_load
@@ -106,9 +107,15 @@ def elsewhere(world):
 
 def move_chunk(world, to):
     studies = f"{world.database.name}.studies"
-    world.database.client.admin.command(
-        "moveChunk", studies, find={"project_id": "p1"}, to=to, _waitForDelete=True
-    )
+
+    def moved():
+        # A migration gives up if transactions hold its locks. The balancer too would try again.
+        with suppress(OperationFailure):
+            return world.database.client.admin.command(
+                "moveChunk", studies, find={"project_id": "p1"}, to=to, _waitForDelete=True
+            )
+
+    eventually(moved, 120)
 
 
 @pytest.mark.parametrize("key", ["project", pytest.param("hashed", marks=slow)])
@@ -230,8 +237,8 @@ def test_counts_recover_after_the_primary_shard_moves(world):
         world.stored()
         world.database.client.admin.command("movePrimary", world.database.name, to="shard1")
         world.raw_vote("p1-1")
-        world.await_stored()
         world.await_stored(reader=world.new_reader())
+        world.await_stored()
         assert_in_parity(world)
 
 
