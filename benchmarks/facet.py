@@ -4,11 +4,12 @@ It is spared what the product must also do: permissions, repeated votes and malf
 """
 
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pymongo.database import Database
 
-from truetally.reader import Bundle
+if TYPE_CHECKING:
+    from truetally.reader import Bundle
 
 Document = dict[str, Any]
 Figures = dict[tuple[str, ...], int]
@@ -149,7 +150,7 @@ def _other_figures(groups: Document) -> Counter[tuple[str, ...]]:
     return figures
 
 
-def same_figures(bundle: Bundle, figures: Figures) -> Figures:
+def same_figures(bundle: "Bundle", figures: Figures) -> Figures:
     """The bundle's values for the keys of `figures`."""
     found = {}
     for selection, *path in figures:

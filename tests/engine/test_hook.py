@@ -95,6 +95,7 @@ def test_compare_and_set_notices_another_programs_write(world):
 
 
 def test_the_callers_transaction_holds_both_the_write_and_its_entry(world, client):
+    world.database.create_collection("audit_trail")
     with client.start_session() as session:
         session.start_transaction()
         world.hook.update("p1-0", PUSH, operation="inside", session=session)
