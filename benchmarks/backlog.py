@@ -21,7 +21,7 @@ from truetally.store.controls import Position
 from truetally.store.driver import wait
 from truetally.store.store import Store
 
-_ROUNDS = 2
+_ROUNDS = 1
 _MISSING = (
     "Debezium needs Java 17 and benchmarks/requirements.txt. `make bench` installs the latter."
 )

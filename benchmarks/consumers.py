@@ -5,6 +5,7 @@ Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is
 
 import os
 import sys
+import tempfile
 import threading
 from typing import Any
 
@@ -89,6 +90,8 @@ def debezium(store: Store, sink: Sink) -> None:
         "max.queue.size": 4 * _BATCH,
         "converter.schemas.enable": "false",
     }
+    # It writes its log into the working directory.
+    os.chdir(tempfile.gettempdir())
     threading.Thread(target=knock, daemon=True).start()
     DebeziumJsonEngine(properties=properties, handler=Handler()).run()
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -82,6 +83,7 @@ def from_file(bench: Bench) -> Iterator[Result]:
             yield Result(
                 work, statistics.median(ours), "s", baseline, statistics.median(theirs), "cost", 2
             )
+            reader.query("other", caller=SYSTEM)
             idle_until = time.monotonic() + 1
             idle = _read_while(reader, lambda: time.monotonic() < idle_until)
             arguments = "truetally.cli", "import", "p3", path
@@ -123,7 +125,7 @@ def memory(bench: Bench) -> Iterator[Result]:
 
 
 def hiding(bench: Bench) -> Iterator[Result]:
-    """Hiding and revealing are one write each. Moving the studies, which follows, is timed apart."""
+    """Hiding and revealing are one write each. Moving the studies is timed apart."""
     sizes, flips, moves = (bench.size(1_000), bench.size(100_000)), [], []
     for size in sizes:
         with bench.database("hiding") as database, Reader(database, CATALOGUE) as reader:
@@ -146,7 +148,7 @@ def hiding(bench: Bench) -> Iterator[Result]:
                 operations = Operations(database, CATALOGUE)
                 moves.append(
                     [
-                        seconds(lambda it=it: it(operations, "p", "x0"))
+                        seconds(partial(it, operations, "p", "x0"))
                         for it in (delete_search, restore_search)
                     ]
                 )

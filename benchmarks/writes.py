@@ -19,6 +19,8 @@ from truetally.hook import Hook
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE, commands
 from truetally.store.config import Config
+from truetally.store.driver import wait
+from truetally.store.store import find_one
 
 Vote = Callable[[str, str, str], object]
 
@@ -39,20 +41,20 @@ class Baselines:
     def __init__(self, database: Database[Any]) -> None:
         self._client = database.client
         self._studies, self._projects = database.studies, database.projects
-        self._counters = database.counters
-        database.create_collection("counters")
+        self._counters = database.create_collection("counters")
+        self._entries = database.create_collection("entries")
 
     def plain(
         self, study_id: str, member: str, decision: str, session: Any = None
     ) -> tuple[Any, Any]:
-        study = self._studies.find_one({"_id": study_id, "project_id": "p"}, session=session)
+        study = wait(find_one(self._studies, {"_id": study_id}, None, session))
         wanted = {
             "deleted_at": 1,
             "members": {"$elemMatch": {"id": member}},
             "stages": {"$elemMatch": {"id": "s0"}},
             "searches": {"$elemMatch": {"id": study["search_id"]}},
         }
-        assert self._projects.find_one({"_id": "p"}, wanted, session=session)["members"]
+        assert wait(find_one(self._projects, {"_id": "p"}, wanted, session))["members"]
         votes = [vote for vote in study["screenings"] if vote["member_id"] != member]
         votes.append({"member_id": member, "stage_id": "s0", "decision": decision})
         self._studies.update_one(
@@ -63,6 +65,16 @@ class Baselines:
     def in_transaction(self, *vote: str) -> None:
         with self._client.start_session() as session:
             session.with_transaction(lambda it: self.plain(*vote, it), **_TRANSACTION)
+
+    def with_an_insert(self, *vote: str) -> None:
+        """The least that any ledger could add."""
+
+        def work(session: Any) -> None:
+            self.plain(*vote, session)
+            self._entries.insert_one({}, session=session)
+
+        with self._client.start_session() as session:
+            session.with_transaction(work, **_TRANSACTION)
 
     def with_shared_rows(self, *vote: str) -> None:
         def work(session: Any) -> None:
@@ -130,6 +142,7 @@ def votes(bench: Bench) -> Iterator[Result]:
             ),
             "transaction": by_hand.in_transaction,
             "plain": by_hand.plain,
+            "floor": by_hand.with_an_insert,
         }
         for among, label in ((studies, "different studies"), (None, "one study")):
             for writers in _WRITERS:
@@ -153,6 +166,11 @@ def votes(bench: Bench) -> Iterator[Result]:
                     require_equal(ours.retries, 0, "write conflicts between different studies")
                     yield Result(
                         work, ours.p95_ms, "ms", "no transaction", times["plain"].p95_ms, "cost"
+                    )
+                    floor, unhooked = times["floor"].p95_ms, times["transaction"].p95_ms
+                    label_of_floor = f"{work}: floor, one empty insert more"
+                    yield Result(
+                        label_of_floor, floor, "ms", "same transaction, no hook", unhooked, "cost"
                     )
                 if is_contended:
                     shared = times["shared"].per_second

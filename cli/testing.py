@@ -72,9 +72,12 @@ def _check_sample(catalogue: Catalogue, sample: Document) -> str:
     whole = bson.decode(bson.encode(sample), CLASSIFIER_CODEC)
     for family in catalogue.stored:
         footprint = prune(whole, family.tree) if family.tree else {}
+        untouched = repr(footprint)
         first, second, unpruned = (
             run_classifier(family, it) for it in (footprint, footprint, whole)
         )
+        if repr(footprint) != untouched:
+            raise AssertionError(f"{family.name} changes the document that it is given.")
         if first.counts != second.counts:
             raise AssertionError(f"{family.name} counts {where} differently each time.")
         if first.counts != unpruned.counts:

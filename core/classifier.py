@@ -4,16 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import bson
+from bson.errors import InvalidDocument
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.family import Family, Unclassified
-from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, Tree, plain_number, prune, value_at
+from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune, value_at
 from truetally.core.keys import encode_key, encode_partition, encode_row
 
 # Counted like any other row, so that hiding or correcting the document heals the family.
 UNCLASSIFIED_ROW = "unclassified"
 _MEMO_BYTES = 24 << 20
-_CONTAINERS = (list, tuple, dict)
+_SCALARS = frozenset({str, int, bool, float, type(None)})
 
 
 class Image(NamedTuple):
@@ -29,9 +30,12 @@ class Outcome:
 
     __slots__ = ("counts", "fault")
 
-    def __init__(self, counts: list[tuple[str, str, int]], fault: str | None = None) -> None:
+    def __init__(self, counts: tuple[tuple[str, str, int], ...], fault: str | None = None) -> None:
         self.counts = counts
         self.fault = fault
+
+
+_NOTHING = Outcome(())
 
 
 def make_image(
@@ -40,8 +44,8 @@ def make_image(
     name = catalogue.tenant.of(tenant)
     if name is None:
         return None
-    part = encode_partition(plain_number(partition)) if catalogue.partition else None
-    return Image(name, part, bson.encode(fields, codec_options=CODEC))
+    part = encode_partition(partition) if catalogue.partition else None
+    return Image(name, part, bson.encode(fields, False, CODEC))
 
 
 def image_of(catalogue: Catalogue, document: Mapping[str, Any] | None) -> Image | None:
@@ -55,44 +59,74 @@ def image_of(catalogue: Catalogue, document: Mapping[str, Any] | None) -> Image 
     )
 
 
+class _Peers:
+    """The families that read the same top-level fields, and their remembered outcomes."""
+
+    def __init__(self, catalogue: Catalogue, families: list[Family]) -> None:
+        self.roots = tuple(families[0].tree)
+        self.known: dict[tuple[bytes | None, ...], tuple[Outcome, ...]] = {}
+        # A family sees its own footprint alone, whichever others are counted beside it.
+        self._families = [
+            (it, any(below != catalogue.tree[root] for root, below in it.tree.items()))
+            for it in families
+        ]
+
+    def run(self, fields: dict[str, Any]) -> tuple[Outcome, ...]:
+        own = {root: fields[root] for root in self.roots if root in fields}
+        return tuple(
+            [
+                run_classifier(family, prune(own, family.tree) if is_narrower else own.copy())
+                for family, is_narrower in self._families
+            ]
+        )
+
+
 class Classifier:
     def __init__(self, catalogue: Catalogue, names: Iterable[str] | None = None) -> None:
         chosen = set(catalogue.definitions if names is None else names)
-        self._families = [family for family in catalogue.stored if family.name in chosen]
-        self.names = [family.name for family in self._families]
-        # A family sees its own footprint alone, whichever others are counted beside it.
-        self._cuts: list[Tree] = [
-            {
-                root: {} if below == catalogue.tree[root] else below
-                for root, below in it.tree.items()
-            }
-            for it in self._families
-        ]
-        self._whole: dict[bytes, list[Outcome]] = {}
-        self._parts: list[dict[bytes, Outcome]] = [{} for _ in self._families]
+        by_roots: dict[tuple[str, ...], list[Family]] = {}
+        for family in catalogue.stored:
+            if family.name in chosen:
+                by_roots.setdefault(tuple(family.tree), []).append(family)
+        self.names = [family.name for families in by_roots.values() for family in families]
+        self._peers = [_Peers(catalogue, families) for families in by_roots.values()]
+        self._whole: dict[bytes, tuple[Outcome, ...]] = {}
         self._memo_bytes = 0
 
-    def outcomes(self, footprint: bytes) -> list[Outcome]:
+    def outcomes(self, footprint: bytes) -> tuple[Outcome, ...]:
         """One outcome for each of `names`."""
-        return self._whole.get(footprint) or self._classify(footprint)
-
-    def _classify(self, footprint: bytes) -> list[Outcome]:
-        if self._memo_bytes > _MEMO_BYTES:
-            self._memo_bytes = 0
-            self._whole = {}
-            self._parts = [{} for _ in self._families]
-        fields = bson.decode(footprint, CODEC)
-        outcomes = []
-        for family, cut, known in zip(self._families, self._cuts, self._parts, strict=True):
-            part = bson.encode(prune(fields, cut) if cut else {}, codec_options=CODEC)
-            outcome = known.get(part)
-            if outcome is None:
-                outcome = known[part] = run_classifier(family, bson.decode(part, CLASSIFIER_CODEC))
-                self._memo_bytes += len(part) + 200 * len(outcome.counts) + 200
-            outcomes.append(outcome)
-        self._whole[footprint] = outcomes
-        self._memo_bytes += len(footprint) + 200
+        outcomes = self._whole.get(footprint)
+        if outcomes is None:
+            outcomes = self.classify(bson.decode(footprint, CLASSIFIER_CODEC))
+            self._whole[footprint] = outcomes
+            self._memo_bytes += len(footprint) + 200
         return outcomes
+
+    def classify(self, fields: dict[str, Any]) -> tuple[Outcome, ...]:
+        """The same, for a footprint that CLASSIFIER_CODEC has decoded."""
+        if self._memo_bytes > _MEMO_BYTES:
+            self._memo_bytes, self._whole = 0, {}
+            for peers in self._peers:
+                peers.known = {}
+        pieces = {root: _exact(value) for root, value in fields.items()}
+        outcomes: tuple[Outcome, ...] = ()
+        for peers in self._peers:
+            key = tuple(map(pieces.get, peers.roots))
+            found = peers.known.get(key)
+            if found is None:
+                found = peers.known[key] = peers.run(fields)
+                counts = sum([len(outcome.counts) + 1 for outcome in found])
+                self._memo_bytes += 200 * counts + sum(map(len, filter(None, key)))
+            outcomes += found
+        return outcomes
+
+
+def _exact(value: object) -> bytes:
+    """A key that keeps apart what Python takes for equal, such as 1 and True."""
+    try:
+        return bson.encode({"": value}, False, CODEC)
+    except (InvalidDocument, OverflowError):  # a number that was a Decimal128 or a large double
+        return ascii(value).encode()
 
 
 def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
@@ -102,18 +136,22 @@ def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
         for bucket, amount, row in family.classify(fields):
             if type(amount) is not int:
                 raise Unclassified(f"the amount for {bucket!r} is not an integer")
-            counts.append((encode_row(_key(row)), encode_key(_key(bucket)), amount))
+            counts.append(
+                ("[]" if row == () else encode_row(_key(row)), encode_key(_key(bucket)), amount)
+            )
     except Exception as error:  # one document must never stop the stream
-        return Outcome([(UNCLASSIFIED_ROW, "[]", 1)], _fault(error))
-    return Outcome(counts)
+        return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
+    return Outcome(tuple(counts)) if counts else _NOTHING
 
 
 def _key(key: Any) -> tuple[Any, ...]:
-    parts = key if isinstance(key, tuple) else (key,)
+    if type(key) is tuple and _SCALARS.issuperset(map(type, key)):
+        return key
+    parts = tuple(key) if isinstance(key, tuple) else (key,)
     for part in parts:
-        if isinstance(part, _CONTAINERS):
+        if isinstance(part, list | tuple | dict):
             raise Unclassified(f"a {type(part).__name__} cannot be part of a key")
-    return tuple(parts)
+    return parts
 
 
 def _fault(error: Exception) -> str:

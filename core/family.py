@@ -13,8 +13,9 @@ from truetally.core.keys import Key, encode_row
 
 S = TypeVar("S")
 Values = Mapping[str, Any]
-RowReader = Callable[[str, str], Counter[Key]]
+T = TypeVar("T")
 
+_MAX_DERIVED = 16
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
 
 
@@ -34,18 +35,34 @@ class Unclassified(Exception):
         self.field = field
 
 
-@dataclass(frozen=True, slots=True)
+class DecodedRow(NamedTuple):
+    buckets: Counter[Key]
+    derived: dict[Callable[..., Any], Any]
+
+
+@dataclass(slots=True)
 class Context(Generic[S]):
     """What a view sees: one tenant's rows, settings and flags, all from one snapshot."""
 
     settings: S
     flags: frozenset[str]
     _family: "Family"
-    _read: RowReader
+    _read: Callable[[str, str], DecodedRow]
 
     def row(self, *key: object) -> Counter[Key]:
-        """The visible buckets of one row, in a fixed order. Do not change the result."""
-        return self._read(self._family.name, encode_row(key))
+        """The visible buckets of one row, in a fixed order."""
+        return self._read(self._family.name, encode_row(key)).buckets.copy()
+
+    def derive(self, function: Callable[[Counter[Key], S], T], *key: object) -> T:
+        """`function(row, settings)`, run once until either changes. Do not change the result."""
+        buckets, derived = self._read(self._family.name, encode_row(key))
+        result: T = (
+            derived[function] if function in derived else function(buckets.copy(), self.settings)
+        )
+        # A view that makes a new function each time must not fill the memory.
+        if len(derived) < _MAX_DERIVED:
+            derived[function] = result
+        return result
 
     def of(self, family: "Family") -> "Context[S]":
         """The context of a family that this one `uses`."""

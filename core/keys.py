@@ -3,11 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import orjson
 from bson import Binary, ObjectId
 from bson.binary import UUID_SUBTYPE
+
+from truetally.core.footprint import plain_number
 
 Key = tuple[Any, ...]
 Buckets = dict[str, int]
@@ -32,28 +35,42 @@ def _spell_id(value: object) -> str:
 
 def encode_key(key: Key) -> str:
     # The bracket keeps "$" from the start, JSON escapes NUL, and a dot would split the path.
-    return orjson.dumps(key, default=_spell_id).decode().replace("%", "%25").replace(".", "%2E")
+    return orjson.dumps(key, _spell_id).decode().replace("%", "%25").replace(".", "%2E")
+
+
+@lru_cache(maxsize=1 << 14)
+def _decode_short_key(text: str) -> Key:
+    return tuple(orjson.loads(text.replace("%2E", ".").replace("%25", "%")))
 
 
 def decode_key(text: str) -> Key:
-    return tuple(orjson.loads(text.replace("%2E", ".").replace("%25", "%")))
+    is_short = len(text) <= _MAX_ROW_PART
+    return _decode_short_key(text) if is_short else _decode_short_key.__wrapped__(text)
 
 
 def encode_row(key: Key) -> str:
     """Rows are addressed by scope arguments, which are text, so 7 and "7" are one row."""
-    return encode_key(tuple(map(_row_part, key)))
+    for part in key:
+        if type(part) is not str or len(part) > _MAX_ROW_PART:
+            return encode_key(tuple(map(_row_part, key)))
+    return _encode_short_row(key)
+
+
+_encode_short_row = lru_cache(maxsize=1 << 14)(encode_key)
 
 
 def _row_part(value: object) -> str:
     # A document may hold megabytes here, and rows are only ever looked up.
-    text = value if type(value) is str else spell(value)
+    text = spell(value)
     return text if len(text) <= _MAX_ROW_PART else text[:_MAX_ROW_PART] + digest(text.encode())
 
 
 def encode_partition(value: object) -> str:
+    if type(value) is str:
+        return encode_row((value,))
     if value is None or isinstance(value, list | Mapping):
         return "[]"
-    return encode_row((value,))
+    return encode_row((plain_number(value),))
 
 
 def add_buckets(target: Buckets, delta: Mapping[str, int], sign: int = 1) -> None:

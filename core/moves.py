@@ -38,12 +38,14 @@ class Moves:
         # When each (tenant, family) last moved, even if a later change moved it back.
         self.moved_at: dict[tuple[str, str], ClusterTime] = {}
 
-    def add(self, image: Image, weight: int) -> None:
-        tenant, partition, footprint = image
-        for index, outcome in enumerate(self._classifier.outcomes(footprint)):
-            self._weights[tenant, partition, index, outcome] += weight
+    def add(
+        self, tenant: str, partition: str | None, outcomes: Sequence[Outcome], weight: int
+    ) -> None:
+        for index, outcome in enumerate(outcomes):
+            if outcome.counts:
+                self._weights[tenant, partition, index, outcome] += weight
         if len(self._weights) > _MAX_WEIGHTS:
-            self._expand()
+            self.settle()
 
     def record(
         self,
@@ -59,8 +61,8 @@ class Moves:
         no_floors, everything = [-1] * len(names), range(len(names))
         for time, before, after, _ in changes:
             moved: Iterable[int] = everything
-            old = outcomes(before.footprint) if before else []
-            new = outcomes(after.footprint) if after else []
+            old = outcomes(before.footprint) if before else ()
+            new = outcomes(after.footprint) if after else ()
             if before and after and before[:2] == after[:2]:
                 moved = [
                     i for i in moved if old[i] is not new[i] and old[i].counts != new[i].counts
@@ -74,7 +76,7 @@ class Moves:
                             weights[tenant, partition, index, side[index]] += sign
                             moved_at[tenant, names[index]] = time
             if len(weights) > _MAX_WEIGHTS:
-                self._expand()
+                self.settle()
         return self
 
     def stored(self) -> dict[RowId, Buckets]:
@@ -96,13 +98,14 @@ class Moves:
 
     def cells(self) -> Iterable[tuple[str, str | None, str, str, Buckets]]:
         """(tenant, partition, family, row, buckets), without the moves that cancel out."""
-        self._expand()
+        self.settle()
         names = self._classifier.names
         for (tenant, partition, index, row), buckets in self._cells.items():
             if moved := {bucket: amount for bucket, amount in buckets.items() if amount}:
                 yield tenant, partition, names[index], row, moved
 
-    def _expand(self) -> None:
+    def settle(self) -> None:
+        """After this, and until more is added, threads may read the moves together."""
         cells = self._cells
         for (tenant, partition, index, outcome), weight in self._weights.items():
             if weight:

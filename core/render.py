@@ -6,8 +6,8 @@ from typing import Any
 
 from truetally.core.catalogue import Catalogue, Metric, Target
 from truetally.core.errors import InvalidCatalogue, TruetallyError
-from truetally.core.family import Context, Values
-from truetally.core.keys import Buckets, Key, decode_key
+from truetally.core.family import Context, DecodedRow, Values
+from truetally.core.keys import Buckets, decode_key
 from truetally.core.selection import Selection, scope_of
 
 
@@ -16,6 +16,7 @@ class Renderer:
 
     `lookup` returns None for a row that is not loaded yet. It then reads as empty and is noted
     in `missing`: the caller loads those rows, discards the results and renders again.
+    `decoded` carries rows over from earlier renderers, for as long as they are unchanged.
     """
 
     def __init__(
@@ -23,11 +24,12 @@ class Renderer:
         settings: Any,
         flags: frozenset[str],
         lookup: Callable[[tuple[str, str]], Buckets | None],
+        decoded: dict[tuple[str, str], DecodedRow] | None = None,
     ) -> None:
         self._settings = settings
         self._flags = flags
         self._lookup = lookup
-        self._decoded: dict[tuple[str, str], Counter[Key]] = {}
+        self._decoded = {} if decoded is None else decoded
         self.missing: set[tuple[str, str]] = set()
 
     def values(self, target: Target) -> Values:
@@ -63,13 +65,15 @@ class Renderer:
                 f"The view {metric.family.name}@{metric.pattern} raised {error!r}. Correct it."
             ) from error
 
-    def _read(self, family: str, row: str) -> Counter[Key]:
+    def _read(self, family: str, row: str) -> DecodedRow:
         key = family, row
-        if key not in self._decoded:
-            buckets = self._lookup(key)
-            if buckets is None:
-                self.missing.add(key)
-            decoded = self._decoded[key] = Counter[Key]()
-            for bucket, amount in sorted((buckets or {}).items()):
-                decoded[decode_key(bucket)] += amount
-        return self._decoded[key]
+        if known := self._decoded.get(key):
+            return known
+        buckets, decoded = self._lookup(key), DecodedRow(Counter(), {})
+        if buckets is None:
+            self.missing.add(key)
+            return decoded
+        for bucket, amount in sorted(buckets.items()):
+            decoded.buckets[decode_key(bucket)] += amount
+        self._decoded[key] = decoded
+        return decoded

@@ -56,6 +56,8 @@ class Tenant:
 
     def text(self, tenant: TenantId) -> str:
         """The checked spelling of an id that a caller gave."""
+        if self.type is str and type(tenant) is str and tenant.isascii() and self.of(tenant):
+            return tenant
         if not isinstance(tenant, TenantId):
             raise StatisticsUnavailable()
         text = spell(tenant)

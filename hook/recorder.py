@@ -32,7 +32,7 @@ from truetally.store.driver import done
 from truetally.store.failures import code_of, explain
 from truetally.store.ledger import new_entry
 from truetally.store.schema import require_format
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Document, Session, Store, find_one
 from truetally.store.transactions import transact
 
 # BadValue, FailedToParse, TypeMismatch, Overflow, PathNotViable, ConflictingUpdateOperators,
@@ -95,7 +95,7 @@ class Recorder:
         self, write: Write, operation: Operation, digest: str, session: Session
     ) -> Receipt:
         selector = {"_id": {"$eq": write.document_id}}
-        before = await done(write.collection.find_one(selector, session=session))
+        before = await find_one(write.collection, selector, None, session)
         revision = None if before is None else revision_of(before, CODEC)
         if operation.expected_revision not in (None, revision):
             metrics.CONFLICTS.labels("revision").inc()

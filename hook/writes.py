@@ -12,7 +12,7 @@ from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidComma
 from truetally.core.footprint import CODEC, value_at
 from truetally.hook.operation import storable
 from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Document, Session, Store, find_one
 from truetally.store.switches import read_switches
 
 
@@ -123,11 +123,7 @@ class Writes:
         if command.settings_fields is None or command.tenant is None or store.settings is None:
             return None
         selector = {"_id": tenant.value(tenant.text(command.tenant))}
-        fields = command.settings_fields or None
-        settings: Document | None = await done(
-            store.settings.find_one(selector, fields, session=session)
-        )
-        return settings
+        return await find_one(store.settings, selector, command.settings_fields, session)
 
     async def _save(
         self,

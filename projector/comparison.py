@@ -106,9 +106,9 @@ def _tallies(
     for name, basis in bases.items():
         groups[basis].append(frozenset([name]))
     for basis, singles in sorted(groups.items()):
-        for families in plan_scans(leader.store.catalogue, singles):
-            leader.check()
-            if scan:
-                yield wait(scan.tally(families, basis))
-            else:
-                yield wait(recount(leader.store, tenant, families, basis))
+        leader.check()
+        scans = plan_scans(leader.store.catalogue, singles)
+        if scan:
+            yield from (wait(scan.tally(families, basis)) for families in scans)
+        else:
+            yield from wait(recount(leader.store, tenant, scans, basis))

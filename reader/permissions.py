@@ -34,9 +34,11 @@ class Permissions:
     def may_read(self, target: Target) -> bool:
         if self._access is None:
             return True
-        metric = target.metric
-        question = ("read", metric.family.name, metric.kind, target.arguments)
-        return self._permits(Access(*self._access[:3], *question))  # type: ignore[arg-type]
+        principal, tenant, settings = self._access[:3]
+        name, kind = target.selection.metric, target.metric.kind
+        return self._permits(
+            Access(principal, tenant, settings, "read", name, kind, target.arguments)
+        )
 
     def require_admin(self) -> None:
         if not self.is_admin:

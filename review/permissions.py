@@ -23,16 +23,15 @@ _STAGE_ARGUMENT = {"stage": 0, "membership-stage": 1, "stage-question-version": 
 
 def authorize(access: Access[Project]) -> bool:
     try:
-        memberships = access.settings.memberships(access.principal.subject)
+        standing = access.settings.standing(access.principal.subject)
     except InvalidSettings:
         # Naming the fault would tell a stranger that the project exists.
         return False
-    if not memberships:
+    if standing is None:
         return False
-    is_admin = any(member.is_admin for member in memberships)
     if access.action == "read":
-        return _may_read(access, is_admin, [member.id for member in memberships])
-    return is_admin or access.action == "enter"
+        return _may_read(access, standing.is_admin, standing.member_ids)
+    return standing.is_admin or access.action == "enter"
 
 
 def _may_read(access: Access[Project], is_admin: bool, own_ids: list[str]) -> bool:

@@ -56,6 +56,11 @@ class Member(NamedTuple):
         return cls(fields.get("id"), fields.text("investigator_id"), is_admin)
 
 
+class Standing(NamedTuple):
+    member_ids: list[str]
+    is_admin: bool
+
+
 class Question(NamedTuple):
     id: str
     version: int
@@ -112,6 +117,7 @@ class Project:
         self.members = Entries(fields, "members", Member.read)
         self.stages = Entries(fields, "stages", Stage.read)
         self.questions = Entries(fields, "questions", Question.read)
+        self._standings: dict[str, Standing] = {}
         self._searches = fields.by_id("searches")
         self.hidden_searches = frozenset(
             key
@@ -131,9 +137,13 @@ class Project:
         excluded = excludes > includes and self.thresholds.sufficient(includes, excludes)
         return "excluded" if excluded else "unexcluded"
 
-    def memberships(self, investigator_id: str) -> list[Member]:
-        keys = self._member_ids.get(investigator_id, ())
-        return [member for key in keys if (member := self.members.get(key))]
+    def standing(self, investigator_id: str) -> Standing | None:
+        """None for someone who is not a member."""
+        if investigator_id not in self._standings and investigator_id in self._member_ids:
+            keys = self._member_ids[investigator_id]
+            is_admin = any(it.is_admin for it in map(self.members.get, keys) if it)
+            self._standings[investigator_id] = Standing(keys, is_admin)
+        return self._standings.get(investigator_id)
 
     @cached_property
     def _member_ids(self) -> dict[str, list[str]]:

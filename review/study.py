@@ -28,8 +28,11 @@ def entries(study: Study, array: str) -> list[dict[str, Any]]:
     found = study.get(array)
     if found is None:
         return []
-    if not isinstance(found, list) or not all(isinstance(entry, dict) for entry in found):
+    if not isinstance(found, list):
         raise Unclassified(array)
+    for entry in found:
+        if not isinstance(entry, dict):
+            raise Unclassified(array)
     return found
 
 
@@ -47,10 +50,9 @@ def flag(value: object, field: str) -> bool:
 
 def votes(study: Study) -> dict[str, Any]:
     """Each member's last decision."""
-    decisions = {
-        identifier(vote.get("member_id"), "screenings.member_id"): vote.get("decision")
-        for vote in entries(study, "screenings")
-    }
+    decisions = {}
+    for vote in entries(study, "screenings"):
+        decisions[identifier(vote.get("member_id"), "screenings.member_id")] = vote.get("decision")
     for decision in decisions.values():
         if type(decision) is not str or decision not in DECISIONS:
             raise Unclassified("screenings.decision")
@@ -65,17 +67,16 @@ def tally(decisions: Mapping[str, str]) -> tuple[int, int]:
 
 def sessions(study: Study) -> tuple[Sessions, Sessions]:
     """The candidate sessions and the reconciliation sessions. Of repeats, the last counts."""
-    last = {
-        (
-            flag(session.get("reconciliation"), "sessions.reconciliation"),
-            identifier(session.get("stage_id"), "sessions.stage_id"),
-            identifier(session.get("member_id"), "sessions.member_id"),
-        ): session.get("completed")
-        for session in entries(study, "sessions")
-    }
     kinds: tuple[Sessions, Sessions] = {}, {}
-    for (reconciliation, stage, member), completed in last.items():
-        kinds[reconciliation].setdefault(stage, {})[member] = flag(completed, "sessions.completed")
+    is_plain = True
+    for session in entries(study, "sessions"):
+        kind = kinds[flag(session.get("reconciliation"), "sessions.reconciliation")]
+        members = kind.setdefault(identifier(session.get("stage_id"), "sessions.stage_id"), {})
+        completed: Any = session.get("completed")
+        members[identifier(session.get("member_id"), "sessions.member_id")] = completed
+        is_plain = is_plain and type(completed) is bool
+    for members in () if is_plain else (*kinds[0].values(), *kinds[1].values()):
+        members.update({it: flag(done, "sessions.completed") for it, done in members.items()})
     return kinds
 
 

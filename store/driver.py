@@ -7,8 +7,10 @@ All database logic is written once, as coroutines. On a blocking client they nev
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
+from types import CoroutineType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,10 +28,10 @@ def wait(coroutine: Coroutine[Any, Any, T]) -> T:
 
 async def done(result: Any) -> Any:
     """The value of a PyMongo call, made on either kind of client."""
-    return await result if isinstance(result, Coroutine) else result
+    return await result if type(result) is CoroutineType else result
 
 
-async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[dict[str, Any]]]:
+async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[Any]]:
     try:
         while batch := await done(cursor.to_list(size)):
             yield batch
@@ -66,3 +68,25 @@ class Driver:
         if self.blocking:
             return function(*arguments)
         return await asyncio.to_thread(function, *arguments)
+
+    async def one_ahead(self, calls: Iterator[Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
+        """Each call's result. The next call is under way while the caller uses this one."""
+        with ThreadPoolExecutor(1) as thread:
+            call = next(calls, None)
+            ahead: Future[T] | asyncio.Task[T] | None = None
+            try:
+                while call:
+                    if isinstance(ahead, Future):
+                        result = ahead.result()
+                    else:
+                        result = await (ahead or call)
+                    if call := next(calls, None):
+                        ahead = (
+                            thread.submit(wait, call)
+                            if self.blocking
+                            else asyncio.create_task(call)
+                        )
+                    yield result
+            finally:
+                if ahead:
+                    ahead.cancel()

@@ -18,7 +18,7 @@ from truetally.store.store import Document, Store
 
 T = TypeVar("T")
 
-_BYTES_PER_BUCKET = 120
+_BYTES_PER_BUCKET = 250
 
 
 def families_of(targets: Iterable[Target]) -> set[str]:
@@ -74,9 +74,13 @@ class Observation:
         renderers = self._live_renderers(closures)
         left_out = {it: self._tally(it).left_out(it, hidden) for it in closures}
         faulty = [closure for closure in closures if left_out[closure][0]]
-        for scan in plan_scans(self._store.catalogue, faulty if with_ids else ()):
-            tally = await recount(self._store, self.controls.tenant, scan, self.at, with_ids=True)
-            left_out.update({it: tally.left_out(it, hidden) for it in faulty if it <= scan})
+        scans = plan_scans(self._store.catalogue, faulty if with_ids else ())
+        for tally in await recount(
+            self._store, self.controls.tenant, scans, self.at, with_ids=True
+        ):
+            left_out.update(
+                {it: tally.left_out(it, hidden) for it in faulty if it <= tally.families}
+            )
         blocks = []
         for target in targets:
             closure = target.metric.family.closure
@@ -108,8 +112,8 @@ class Observation:
     async def count(self, closures: Iterable[frozenset[str]]) -> None:
         """Runs the scans that live blocks of these closures need."""
         lacking = [it for it in closures if not any(it <= done.families for done in self._tallies)]
-        for scan in plan_scans(self._store.catalogue, lacking):
-            self._tallies.append(await recount(self._store, self.controls.tenant, scan, self.at))
+        scans = plan_scans(self._store.catalogue, lacking)
+        self._tallies += await recount(self._store, self.controls.tenant, scans, self.at)
 
     def _tally(self, closure: frozenset[str]) -> Tally:
         return next(tally for tally in self._tallies if closure <= tally.families)
@@ -139,7 +143,9 @@ class Observation:
             raise Unprovable(tail)
         guards = [(name, UNCLASSIFIED_ROW) for name in families if name in controls.state.families]
         while True:
-            renderer = Renderer(controls.settings, controls.flags, snapshot.rows.get)
+            renderer = Renderer(
+                controls.settings, controls.flags, snapshot.rows.get, snapshot.decoded
+            )
             missing = {key for key in guards if key not in snapshot.rows}
             if any(snapshot.rows.get(key) for key in guards):
                 raise Unprovable(FallbackReason.INCOMPATIBLE)

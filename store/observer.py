@@ -7,7 +7,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
-from pymongo.errors import PyMongoError
+from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 
 from truetally.core.classifier import Classifier
 from truetally.core.errors import (
@@ -46,7 +46,7 @@ class Observer:
         self._cache_lock = threading.Lock()
         self._live_places = store.driver.gate(store.config.max_live_calculations)
         self._live: WeakValueDictionary[Hashable, Rounds[Observation]] = WeakValueDictionary()
-        self._is_checked = False
+        self._is_checked = self._has_read = False
 
     async def close(self) -> None:
         await self.feed.close()
@@ -100,12 +100,16 @@ class Observer:
         deadline, pause = None, 0.005
         while True:
             try:
-                return await read()
+                result = await read()
+                self._has_read = True
+                return result
             except PyMongoError as error:
                 if is_lasting(error):
                     raise explain(error) from error
                 deadline = deadline or time.monotonic() + self.store.config.read_retry_seconds
-                if time.monotonic() > deadline:
+                # The driver has waited already, and a server that never answered is misnamed.
+                is_hopeless = isinstance(error, ServerSelectionTimeoutError) and not self._has_read
+                if is_hopeless or time.monotonic() > deadline:
                     raise StatisticsBundleSnapshotUnavailable(
                         f"No snapshot could be read. {explain(error)}"
                     ) from error

@@ -35,12 +35,14 @@ def image_expression(catalogue: Catalogue, root: str, fields: Iterable[str]) -> 
     return {**image, "f": footprint} if footprint else image
 
 
-def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
-    if image is None:
-        return None
+def image_parts(catalogue: Catalogue, image: Document) -> tuple[Any, Any, Document]:
+    """The tenant's value, the partition's value and the footprint."""
     fields = image.get("f", {})
-    partition = image.get("p", fields.get(catalogue.partition))
-    return make_image(catalogue, image.get("t"), partition, fields)
+    return image.get("t"), image.get("p", fields.get(catalogue.partition)), fields
+
+
+def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
+    return None if image is None else make_image(catalogue, *image_parts(catalogue, image))
 
 
 def tenant_filter(catalogue: Catalogue, tenant: str) -> Document:

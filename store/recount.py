@@ -1,18 +1,23 @@
 """Counting from the source. The server groups by footprint, and each is classified once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+import bson
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.classifier import Classifier, Image
-from truetally.core.keys import add_buckets, spell
+from truetally.core.classifier import Classifier, Image, Outcome
+from truetally.core.footprint import CLASSIFIER_CODEC
+from truetally.core.keys import add_buckets, encode_partition, spell
 from truetally.core.moves import Change, Moves, Rows
 from truetally.core.times import ClusterTime
 from truetally.store import clock
 from truetally.store.cursor import Cursor, exact_id
 from truetally.store.driver import batches, done
-from truetally.store.pipelines import image_expression, parse_image, tenant_filter
-from truetally.store.store import SIMPLE, Document, Store, cursor_at
+from truetally.store.pipelines import image_expression, image_parts, parse_image, tenant_filter
+from truetally.store.store import SIMPLE, Document, Store, snapshot_at
 from truetally.store.stream_order import per_document
 
 MAX_EXAMPLES = 10
@@ -53,25 +58,33 @@ class Tally:
         self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
         self._examples: dict[tuple[frozenset[str], str | None], list[Document]] = {}
 
-    def add_groups(self, groups: list[Document]) -> None:
-        for group in groups:
-            image = parse_image(self._catalogue, group["_id"])
-            self.add(image, group["count"], group.get("ids", ()))
+    def add_groups(self, batch: bytes) -> None:
+        catalogue = self._catalogue
+        for group in bson.decode_all(batch, CLASSIFIER_CODEC):
+            tenant, partition, fields = image_parts(catalogue, group["_id"])
+            # The server's match also finds an array that holds the id, which names no tenant.
+            if catalogue.tenant.of(tenant) == self._tenant:
+                part = encode_partition(partition) if catalogue.partition else None
+                self._add(part, self._classifier.classify(fields), group["count"], group.get("ids"))
+        # Requests in several threads may share the tally.
+        for moves in self._moves.values():
+            moves.settle()
 
-    def add(self, image: Image | None, count: int, ids: Iterable[object] = ()) -> None:
-        # The server's match also finds an array that holds the id, which names no tenant.
-        if image is None or image.tenant != self._tenant:
-            return
-        outcomes = zip(
-            self._classifier.names, self._classifier.outcomes(image.footprint), strict=True
-        )
-        faults = {name: it.fault for name, it in outcomes if it.fault is not None}
-        self._moves[frozenset(faults)].add(image, count)
+    def add(self, image: Image | None, count: int) -> None:
+        if image and image.tenant == self._tenant:
+            self._add(image.partition, self._classifier.outcomes(image.footprint), count, None)
+
+    def _add(
+        self, partition: str | None, outcomes: Sequence[Outcome], count: int, ids: list[Any] | None
+    ) -> None:
+        names = self._classifier.names
+        faults = {names[n]: it.fault for n, it in enumerate(outcomes) if it.fault is not None}
+        self._moves[frozenset(faults)].add(self._tenant, partition, outcomes, count)
         if faults:
-            key = frozenset(faults), image.partition
+            key = frozenset(faults), partition
             self._faulty[key] += count
             examples = self._examples.setdefault(key, [])
-            examples += ({"id": spell(it), "faults": faults} for it in ids)
+            examples += ({"id": spell(it), "faults": faults} for it in ids or ())
             del examples[MAX_EXAMPLES:]
 
     @property
@@ -104,19 +117,34 @@ class Tally:
 
 
 async def recount(
-    store: Store, tenant: str, families: frozenset[str], at: ClusterTime, with_ids: bool = False
-) -> Tally:
+    store: Store, tenant: str, scans: list[frozenset[str]], at: ClusterTime, with_ids: bool = False
+) -> list[Tally]:
+    """The server groups for the next scan while this one's footprints are classified."""
+    tallies = [Tally(store.catalogue, tenant, families) for families in scans]
+    opening = (_grouped(store, tenant, families, at, with_ids) for families in scans)
+    remaining = iter(tallies)
+    async with aclosing(store.driver.one_ahead(opening)) as cursors:
+        async for first, cursor in cursors:
+            tally = next(remaining)
+            await store.driver.compute(tally.add_groups, b"".join(first))
+            async for [batch] in batches(cursor, 1):
+                await store.driver.compute(tally.add_groups, batch)
+    return tallies
+
+
+async def _grouped(
+    store: Store, tenant: str, families: frozenset[str], at: ClusterTime, with_ids: bool
+) -> tuple[list[bytes], Any]:
     catalogue = store.catalogue
     image = image_expression(catalogue, "$", sorted(fields_of(catalogue, families)))
     group: Document = {"_id": image, "count": {"$sum": 1}}
     if with_ids:
         group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
     pipeline = [{"$match": tenant_filter(catalogue, tenant)}, {"$group": group}]
-    cursor = await cursor_at(store.source, pipeline, at, allowDiskUse=True, batchSize=_BATCH_SIZE)
-    tally = Tally(catalogue, tenant, families)
-    async for groups in batches(cursor, _BATCH_SIZE):
-        await store.driver.compute(tally.add_groups, groups)
-    return tally
+    options = {"allowDiskUse": True, "batchSize": _BATCH_SIZE, **snapshot_at(at)}
+    cursor = await done(store.source.aggregate_raw_batches(pipeline, **options))
+    # The server starts on a raw cursor only when its first batch is asked for.
+    return await done(cursor.to_list(1)), cursor
 
 
 class Scan:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from truetally.core.classifier import Classifier
+from truetally.core.family import DecodedRow
 from truetally.core.keys import add_buckets, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle
 from truetally.core.moves import TOTAL, Change, Moves, RowId, Rows
@@ -38,6 +39,7 @@ class Snapshot:
     changed_at: dict[str, ClusterTime]
     folded_at: ClusterTime
     rows: Rows = field(default_factory=dict)
+    decoded: dict[tuple[str, str], DecodedRow] = field(default_factory=dict)
     answers: dict[Hashable, Any] = field(default_factory=dict)
     row_bytes: int = 0
     answer_bytes: int = 0
@@ -50,12 +52,14 @@ class Snapshot:
         later = replace(self, since=events[-1].time, checked=events[-1].time)
         later.folded_at = max([self.folded_at, *(signal.value for signal in signals)])
         # Never shared: a row loaded into the earlier snapshot may be out of date for this one.
-        later.rows, later.answers = dict(self.rows), dict(self.answers)
+        later.decoded, later.answers = dict(self.decoded), dict(self.answers)
+        later.rows = dict(self.rows)
         moves = Moves(classifier).record(event for event in events if isinstance(event, Change))
         if moves.moved_at:
             later.answers, later.answer_bytes = {}, 0
             later.changed_at = _with_moves(self.changed_at, moves, self.controls.tenant)
             for key, moved in moves.visible(self.controls.tenant, self.controls.hidden).items():
+                later.decoded.pop(key, None)
                 if key in later.rows:
                     later.rows[key] = dict(later.rows[key])
                     add_buckets(later.rows[key], moved)

@@ -15,7 +15,12 @@ from truetally.review.families.scopes import (
     each_stage,
     existing,
 )
-from truetally.review.families.screening import PROJECT_SCREENING, class_totals, list_profiles
+from truetally.review.families.screening import (
+    PROJECT_SCREENING,
+    by_class,
+    class_totals,
+    list_profiles,
+)
 from truetally.review.permissions import STAGE_ROWS, STAGE_TOTALS
 from truetally.review.project import Stage
 from truetally.review.study import (
@@ -31,8 +36,8 @@ from truetally.review.study import (
 
 
 def _count_sessions(study: Study) -> Iterator[Count]:
-    screening = tally(votes(study))
     candidates, _ = sessions(study)
+    screening = tally(votes(study)) if candidates else ()
     for stage, members in candidates.items():
         completed = sum(members.values())
         yield Count((*screening, completed, len(members) - completed), row=(stage,))
@@ -43,9 +48,9 @@ def _count_slots(study: Study) -> Iterator[Count]:
 
     The stage's row covers just the studies with the second kind; `stage-annotation` has the rest.
     """
-    screening = tally(votes(study))
     candidates, _ = sessions(study)
     holders = reservations(study)
+    screening = tally(votes(study)) if candidates or holders else ()
     for stage in candidates | holders:
         working = candidates.get(stage, {})
         waiting = [member for member in holders.get(stage, ()) if member not in working]
@@ -60,12 +65,7 @@ def _count_slots(study: Study) -> Iterator[Count]:
 
 def of_class(context: ProjectContext, study_class: str, *row: str) -> Counter[Key]:
     """The buckets of one class in a row, without their (includes, excludes)."""
-    class_of = context.settings.class_of
-    buckets: Counter[Key] = Counter()
-    for bucket, studies in context.row(*row).items():
-        if class_of(bucket[0], bucket[1]) == study_class:
-            buckets[bucket[2:]] += studies
-    return buckets
+    return context.derive(by_class, *row)[study_class]
 
 
 def annotated(context: ProjectContext, stage: Stage, study_class: str) -> int:
@@ -80,7 +80,7 @@ def _stage_annotation(context: ProjectContext, stage_id: str) -> dict[str, Any]:
     target = context.settings.target(stage)
     values: dict[str, Any] = {"target": target}
     for study_class, total in class_totals(context).items():
-        profiles = of_class(context, study_class, stage_id)
+        profiles = of_class(context, study_class, stage_id).copy()
         started, completed = profiles.total(), annotated(context, stage, study_class)
         profiles[0, 0] = total - started
         values[study_class] = {

@@ -29,8 +29,8 @@ def _count_reconciliations(study: Study) -> Iterator[Count]:
     A member's row also has the state "candidate": the member annotated a study that may be
     waiting for reconciliation, and so may be barred from it.
     """
-    screening = tally(votes(study))
     candidates, reconcilers = sessions(study)
+    screening = tally(votes(study)) if candidates or reconcilers else ()
     for stage, members in reconcilers.items():
         finished = sum(candidates.get(stage, {}).values())
         state = "completed" if any(members.values()) else "in_progress"

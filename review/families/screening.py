@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from truetally.core import Count, Family, View
+from truetally.core.keys import Key
 from truetally.review.families.scopes import ProjectContext, each_member, existing, the_project
 from truetally.review.permissions import SCREENING_ROWS, SCREENING_TOTALS
+from truetally.review.project import Project
 from truetally.review.study import VOTE_FIELDS, Study, tally, votes
 
 
@@ -22,7 +24,11 @@ def _count_voters(study: Study) -> Iterator[Count]:
 
 
 def project_screening(context: ProjectContext) -> dict[str, Any]:
-    thresholds, profiles = context.settings.thresholds, context.of(PROJECT_SCREENING).row()
+    return context.of(PROJECT_SCREENING).derive(_screening_progress)
+
+
+def _screening_progress(profiles: Counter[Key], project: Project) -> dict[str, Any]:
+    thresholds = project.thresholds
     outcomes: Counter[str] = Counter()
     overscreened: Counter[str] = Counter()
     conflicted = 0
@@ -58,11 +64,16 @@ def list_profiles(studies: Counter[Any], *names: str) -> list[dict[str, Any]]:
     ]
 
 
+def by_class(row: Counter[Key], project: Project) -> dict[str, Counter[Key]]:
+    """Splits a row by the (includes, excludes) that its buckets start with, and drops those."""
+    classes: dict[str, Counter[Key]] = {"unexcluded": Counter(), "excluded": Counter()}
+    for bucket, studies in row.items():
+        classes[project.class_of(bucket[0], bucket[1])][bucket[2:]] += studies
+    return classes
+
+
 def class_totals(context: ProjectContext) -> dict[str, int]:
-    totals = {"unexcluded": 0, "excluded": 0}
-    for (includes, excludes), studies in context.of(PROJECT_SCREENING).row().items():
-        totals[context.settings.class_of(includes, excludes)] += studies
-    return totals
+    return {name: it[()] for name, it in context.of(PROJECT_SCREENING).derive(by_class).items()}
 
 
 def _reviewer_screening(context: ProjectContext, member_id: str) -> dict[str, Any]:

@@ -207,6 +207,7 @@ def test_the_test_helper_passes_a_sound_catalogue(server_uri):
     [
         ({"classify": lambda it: [Count(("total" in it,))]}, "outside its footprint"),
         ({"classify": lambda it: [Count((next(CALLS),))]}, "differently each time"),
+        ({"classify": lambda it: [Count((it.pop("state"),))]}, "changes the document"),
         ({"classify": lambda it: [Count((), 0.5)]}, "cannot classify"),
         ({"views": {"shop": lambda context: {"n": next(CALLS)}}}, "live gives"),
     ],

@@ -59,12 +59,12 @@ def test_a_fault_on_the_last_line_changes_nothing(make_world, tmp_path, row, pro
         add_reviewed_project(world, project, enable=False)
     world.studies.update_many({}, {"$set": {"source_id": "twice"}})
     world.studies.update_one({"_id": "p1-0"}, {"$set": {"source_id": "first"}})
-    before, path = list(world.studies.find()), tmp_path / "update.csv"
+    before, path = list(world.studies.find(sort={"_id": 1})), tmp_path / "update.csv"
     path.write_text(f"studyId,m3\np1-0,1\np1-1,1\np1-2,1\n{row}\n")
     message = world.cli_json("bulk-update", "p1", path, exit_code=1)["message"]
     assert "line 5" in message
     assert problem in message
-    assert list(world.studies.find()) == before
+    assert list(world.studies.find(sort={"_id": 1})) == before
     assert_nothing_is_held(world)
 
 

@@ -99,11 +99,11 @@ def test_namesakes_with_different_ids_are_two_members(world, tmp_path):
 def test_a_clashing_id_rolls_back_and_spares_the_existing_study(make_world, tmp_path):
     world = make_world(batch_documents=2)
     world.add_project(studies=2, enable=False)
-    before, path = list(world.studies.find()), tmp_path / "studies.jsonl"
+    before, path = list(world.studies.find(sort={"_id": 1})), tmp_path / "studies.jsonl"
     path.write_text("".join(f'{{"_id": "{it}", "title": "T"}}\n' for it in (*"abc", "p1-1")))
     with pytest.raises(DocumentExists, match="p1-1"):
         import_search(operations_of(world), "p1", path)
-    assert list(world.studies.find()) == before
+    assert list(world.studies.find(sort={"_id": 1})) == before
     assert_nothing_is_held(world)
 
 

@@ -2,7 +2,7 @@
 
 from truetally.core.classifier import Classifier, image_of
 from truetally.core.keys import encode_partition
-from truetally.core.moves import Moves
+from truetally.core.moves import Change, Moves
 from truetally.core.render import Renderer
 from truetally.core.selection import as_selection
 from truetally.review import CATALOGUE
@@ -11,7 +11,7 @@ from truetally.review import CATALOGUE
 def rows_of(project, studies):
     moves = Moves(Classifier(CATALOGUE))
     for study in studies:
-        moves.add(image_of(CATALOGUE, study), 1)
+        moves.record([Change(1, None, image_of(CATALOGUE, study))])
     hidden = CATALOGUE.settings.hidden(CATALOGUE.settings.parse(project))
     return moves.visible(project["_id"], set(map(encode_partition, hidden)))
 
