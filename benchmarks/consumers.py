@@ -3,6 +3,7 @@
 Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is listening.
 """
 
+import gc
 import os
 import sys
 import tempfile
@@ -97,6 +98,8 @@ def debezium(store: Store, sink: Sink) -> None:
 
 
 if __name__ == "__main__":
+    # As the `truetally` command does.
+    gc.set_threshold(50_000, 20, 20)
     unlimited = Config(max_fold_rows=10**9)
     own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE, unlimited)
     {"watch": watch, "debezium": debezium}[sys.argv[1]](own, Sink(own, int(sys.argv[2])))

@@ -1,5 +1,6 @@
 """The `truetally` command. A command's module is imported only when it is used."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -59,3 +60,5 @@ def main() -> None:
 
     Commands use the database named by --uri or TRUETALLY_URI, and otherwise a local one.
     """
+    # Folds and recounts hold many small objects and make few cycles.
+    gc.set_threshold(50_000, 20, 20)

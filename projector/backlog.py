@@ -30,7 +30,7 @@ class Backlog:
         guess = self._seen * ((now - through) // SECOND + 1) // seconds_read
         if self._threshold is None:
             self._threshold = self._break_even()
-        if guess * 4 < self._threshold:
+        if guess < self._threshold:
             return False
         self._is_ruled_out = True
         return self._count(through, now, self._threshold) >= self._threshold

@@ -29,6 +29,12 @@ class Batch(NamedTuple):
     token: Document | None
     events: Sequence[Event]
 
+    def changes(self) -> list[Change]:
+        return [event for event in self.events if isinstance(event, Change)]
+
+    def signals(self) -> list[Signal]:
+        return [event for event in self.events if isinstance(event, Signal)]
+
     def halves(self) -> "tuple[Batch, Batch] | None":
         """None where all events share one cluster time, which a position never splits."""
         times = sorted({event.time for event in self.events})
@@ -57,8 +63,7 @@ def fold(
     With `give_up`, the batch's tenants are made Stale instead, to be recounted. If even that
     raises TooManyRows, only a restart of the stream gets past the batch.
     """
-    changes = [event for event in batch.events if isinstance(event, Change)]
-    signals = [event for event in batch.events if isinstance(event, Signal)]
+    changes, signals = batch.changes(), batch.signals()
     entries = [signal.value for signal in signals if signal.kind == "entry"]
     touched = {image.tenant for change in changes for image in change[1:3] if image}
     touched.update(signal.tenant for signal in signals if signal.kind == "tenant")
@@ -69,21 +74,28 @@ def fold(
     needs_repair = any(signal.kind in ("tenant", "fleet") for signal in signals)
     if not touched:
         return needs_repair
-    selector = {"_id": {"$in": list(touched)}}
     if give_up:
-        wait(invalidate(store, session, selector, "transaction-too-large"))
+        wait(invalidate(store, session, {"_id": {"$in": list(touched)}}, "transaction-too-large"))
         return True
-    documents = store.tenants.find(selector, session=session).to_list()
-    _register(store, session, touched - {it["_id"] for it in documents})
+    fold_rows(store, session, classifier, batch, touched)
+    return needs_repair
+
+
+def fold_rows(
+    store: Store, session: Session, classifier: Classifier, batch: Batch, tenants: set[str]
+) -> dict[str, TenantState]:
+    """Adds the batch to these tenants' rows, and returns the states that it went by."""
+    documents = store.tenants.find({"_id": {"$in": list(tenants)}}, session=session).to_list()
+    _register(store, session, tenants - {it["_id"] for it in documents})
     states = _readable_states(store, session, documents)
-    moves = _moves(classifier, changes, states)
+    moves = _moves(classifier, batch.changes(), states)
     rows = moves.stored()
     if len(rows) > store.config.max_fold_rows:
         raise TooManyRows
     applied = wait(add_to_rows(store, session, rows))
     distrust(store, session, _while_fresh(applied, states))
-    _note_revisions(store, session, batch, moves, rows, signals)
-    return needs_repair
+    _note_revisions(store, session, batch, moves, rows)
+    return states
 
 
 def _readable_states(
@@ -146,13 +158,13 @@ def _moves(classifier: Classifier, changes: list[Change], states: dict[str, Tena
         ]
         for tenant, state in states.items()
     }
-    folded = {tenant for tenant, floor in floors.items() if min(floor) < NEVER}
+    lowest = {tenant: min(floor, default=NEVER) for tenant, floor in floors.items()}
     unfolded = [NEVER] * len(classifier.names)
     relevant = (
         change
         for change in changes
-        if (change.after and change.after.tenant in folded)
-        or (change.before and change.before.tenant in folded)
+        if (change.after and change.time > lowest.get(change.after.tenant, NEVER))
+        or (change.before and change.time > lowest.get(change.before.tenant, NEVER))
     )
     return Moves(classifier).record(relevant, lambda tenant: floors.get(tenant, unfolded))
 
@@ -163,14 +175,13 @@ def _note_revisions(
     batch: Batch,
     moves: Moves,
     rows: dict[RowId, Buckets],
-    signals: list[Signal],
 ) -> None:
     times: defaultdict[str, dict[str, ClusterTime]] = defaultdict(dict)
     for (tenant, family), time in moves.moved_at.items():
         times[tenant][f"changed.{family}"] = time
     for tenant in {row.tenant for row in rows}:
         times[tenant]["projection"] = batch.through
-    for signal in signals:
+    for signal in batch.signals():
         if signal.kind == "tenant":
             times[signal.tenant]["controls_changed"] = signal.time
     writes = [

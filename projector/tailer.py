@@ -13,6 +13,7 @@ from truetally.core.times import SECOND, to_timestamp
 from truetally.projector.backlog import Backlog
 from truetally.projector.cuts import Cuts
 from truetally.projector.fold import Batch, PositionMoved, TooManyRows, fold
+from truetally.projector.fold_ahead import fold_ahead
 from truetally.projector.health import Health
 from truetally.projector.leader import Leader
 from truetally.projector.restart import restart, trusted_position
@@ -28,7 +29,7 @@ log = logging.getLogger("truetally.projector")
 _AWAIT_MS = 40
 # Commits are spaced out, since a reader adds the unfolded events itself.
 _COMMIT_SECONDS = 0.25
-_BACKLOG_COMMIT_SECONDS = 10.0
+_BACKLOG_COMMIT_SECONDS = 20.0
 _MIN_STILL_SECONDS = 3.0
 
 
@@ -119,6 +120,7 @@ class Tailer:
         """A position is whole if it lies inside no transaction. On a replica set, all are."""
         started, is_marked = time.perf_counter(), is_whole and is_routed
         try:
+            fold_ahead(self._leader, self._classifier, batch)
             self._fold(batch, is_marked, give_up=False)
         except (TooManyRows, PyMongoError) as error:
             if isinstance(error, PyMongoError) and not is_too_large(error):

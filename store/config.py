@@ -39,8 +39,8 @@ class Config(BaseSettings):
     lease_seconds: PositiveFloat = 10.0
     heartbeat_seconds: PositiveFloat = 10.0
     health_seconds: PositiveFloat = 30.0
-    max_fold_events: PositiveInt = 100_000
-    max_fold_bytes: PositiveInt = 32 * MIB
+    max_fold_events: PositiveInt = 200_000
+    max_fold_bytes: PositiveInt = 128 * MIB
     max_fold_rows: PositiveInt = 20_000
     min_skip_events: PositiveInt = 10_000
     max_row_buckets: PositiveInt = 50_000

@@ -9,6 +9,7 @@ import bson
 from bson.errors import BSONError
 from pymongo.errors import PyMongoError
 
+from truetally.core.classifier import Image
 from truetally.core.footprint import CODEC
 from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
@@ -27,6 +28,8 @@ _HARMLESS = [
 # With no wait at all, a router answers before its shards have, and is asked again in a spin.
 _ROUTER_AWAIT_MS = 2
 _BATCH_SIZE = 2_000
+_SMALL_FOOTPRINT = 256
+_MAX_SEEN = 30_000
 _IDENTITY_SECONDS = 5.0
 
 
@@ -81,7 +84,8 @@ def weight(event: Event) -> int:
     """Roughly the bytes of memory that it holds."""
     if isinstance(event, Signal):
         return 200
-    return 300 + sum(len(image.footprint) + 150 for image in event[1:3] if image)
+    _, before, after, _ = event
+    return 450 + (len(before.footprint) if before else 0) + (len(after.footprint) if after else 0)
 
 
 def pipeline(store: Store, folding: bool, routed: bool = False) -> list[Document]:
@@ -134,6 +138,7 @@ class Cursor:
         self._stream: Any = None
         self._held: list[Event] = []
         self._fragments: Document = {}
+        self._seen: dict[Any, Any] = {}
         self._latest: Document | None = None
         self.through = after
         # Resuming from it skips nothing above `through`.
@@ -255,8 +260,18 @@ class Cursor:
         old, new = parse_image(catalogue, before), parse_image(catalogue, after)
         if old == new:
             return None
-        change = Change(time, old, new, raw["id"])
+        change = Change(time, old and self._shared(old), new and self._shared(new), raw["id"])
         return _in_transaction(change, raw) if "txn" in raw else change
+
+    def _shared(self, image: Image) -> Image:
+        """Most footprints recur, so a backlog held in memory keeps one copy of each."""
+        tenant, partition, footprint = image
+        if len(footprint) > _SMALL_FOOTPRINT:
+            return image
+        if len(self._seen) > _MAX_SEEN:
+            self._seen.clear()
+        seen = self._seen.setdefault
+        return Image(seen(tenant, tenant), partition, seen(footprint, footprint))
 
     def _signal(self, time: ClusterTime, raw: Document) -> Signal | None:
         store, collection, key = self._store, raw["coll"], raw["id"]

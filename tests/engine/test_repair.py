@@ -5,7 +5,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests import generate
-from tests.world import SCREENING, eventually
+from tests.world import SCREENING, eventually, vote
+from truetally.core.errors import LeaseLost
+from truetally.projector import fold_ahead
 from truetally.store import jobs
 from truetally.store.driver import wait
 
@@ -118,3 +120,32 @@ def test_a_large_backlog_of_updates_is_recounted_rather_than_folded(make_world):
         assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 6_000
         world.await_stored(selections=[SCREENING], reader=world.new_reader(writers="declared"))
     assert world.store.control.find_one({"_id": "build"})["cause"] == "backlog"
+
+
+@pytest.mark.parametrize("stop_after", [None, 1, 2])
+def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_tenants(
+    make_world, monkeypatch, stop_after
+):
+    world, names = make_world(max_fold_rows=200), ["p1", "p2", "p3", "p4"]
+    for name in names:
+        world.add_project(name, studies=45)
+    world.studies.update_many({}, {"$push": {"screenings": vote("m1", "include")}})
+    world.studies.update_many({"_id": {"$regex": "^p1-1"}}, {"$set": {"project_id": "p4"}})
+    world.hook.update("p2-0", {"$set": {"project_id": "p3"}})
+    parts, fold_part = [], fold_ahead._fold_part
+
+    def interrupted(*arguments):
+        parts.append(arguments)
+        if len(parts) - 1 == stop_after:
+            for name in names:
+                world.stored(name, reader=world.new_reader())
+            raise LeaseLost("stopped between two parts")
+        fold_part(*arguments)
+
+    monkeypatch.setattr(fold_ahead, "_fold_part", interrupted)
+    with world.projector():
+        world.await_fold()
+    assert len(parts) >= 4
+    for name in names:
+        world.stored(name, reader=world.new_reader(writers="declared"))
+        assert results(world.admin.audit(name)) == {"InParity"}
