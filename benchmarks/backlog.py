@@ -21,7 +21,6 @@ from truetally.store.controls import Position
 from truetally.store.driver import wait
 from truetally.store.store import Store
 
-_ROUNDS = 1
 _MISSING = (
     "Debezium needs Java 17 and benchmarks/requirements.txt. `make bench` installs the latter."
 )
@@ -41,8 +40,8 @@ class Scenario:
         self._ids = ids
         self._turns = itertools.count()
 
-    def compare(self, kinds: list[str]) -> dict[str, Run]:
-        runs = [{kind: self._run(kind) for kind in kinds} for _ in range(_ROUNDS)]
+    def compare(self, kinds: list[str], rounds: int) -> dict[str, Run]:
+        runs = [{kind: self._run(kind) for kind in kinds} for _ in range(rounds)]
         return {
             kind: Run(*map(statistics.median, zip(*(run[kind] for run in runs), strict=True)))
             for kind in kinds
@@ -125,7 +124,7 @@ def one_project(bench: Bench) -> Iterator[Result]:
     with bench.database("backlog") as database:
         admin = data.load(database, [data.project("p0")], size)
         ids = [f"p0-{number}" for number in range(size)]
-        runs = Scenario(bench, database, admin, ids).compare(_peers("watch"))
+        runs = Scenario(bench, database, admin, ids).compare(_peers("watch"), rounds=2)
     work = f"Backlog of {size:,} updates, one project"
     yield Result(
         work, runs["ours"].seconds, "s", "plain watch() loop", runs["watch"].seconds, target=5
@@ -138,7 +137,7 @@ def scattered(bench: Bench) -> Iterator[Result]:
     with bench.database("scattered") as database:
         admin = data.load(database, [data.project(f"p{n}") for n in range(projects)], each)
         ids = [f"p{n}-{number}" for number in range(0, each, 10) for n in range(projects)]
-        runs = Scenario(bench, database, admin, ids).compare(_peers())
+        runs = Scenario(bench, database, admin, ids).compare(_peers(), rounds=1)
     work, ours = f"Backlog of {len(ids):,} updates over {projects:,} projects", runs["ours"]
     yield Result(
         work, ours.seconds, "s", "only draining the stream", ours.drain_seconds, target=0.9

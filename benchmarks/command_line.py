@@ -13,6 +13,7 @@ _SCRIPT = """
 import os, pymongo
 from benchmarks.facet import live_figures
 print(live_figures(pymongo.MongoClient(os.environ["TRUETALLY_URI"]).get_default_database(), "p"))
+os._exit(0)  # as the command does, to skip PyMongo's wait at exit
 """
 
 

@@ -115,12 +115,17 @@ def insert(database: Database[Any], name: str, documents: Iterable[Document]) ->
         database[name].insert_many(batch, ordered=False)
 
 
-def load(database: Database[Any], owners: list[Document], each: int, answers: int = 0) -> Admin:
-    """Adds the projects with their studies, and enables them."""
+def fill(database: Database[Any], owners: list[Document], each: int, answers: int = 0) -> Admin:
     admin = Admin(database, CATALOGUE, Config(backfills_per_second=10_000))
     admin.init()
     insert(database, "projects", owners)
     insert(database, "studies", studies(owners, each, answers))
+    return admin
+
+
+def load(database: Database[Any], owners: list[Document], each: int, answers: int = 0) -> Admin:
+    """Adds the projects with their studies, and enables them."""
+    admin = fill(database, owners, each, answers)
     if len(owners) > 1:
         admin.enable_all()
     else:

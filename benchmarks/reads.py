@@ -1,7 +1,9 @@
 """Reads through the library, against the live `$facet` and against themselves at other sizes."""
 
 import random
+import subprocess
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -14,6 +16,8 @@ from benchmarks.harness import Bench, Result, alternate, require_equal
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.review import CATALOGUE
+from truetally.store.pipelines import image_expression
+from truetally.store.recount import fields_of, plan_scans
 
 FACET = "live $facet"
 # studies: (target when unchanged, target just after a write)
@@ -47,13 +51,16 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                 partial(live_figures, database, "p"),
             )
             write = partial(data.raw_vote, database, random.Random(1), "p", size)
-            floor = partial(database.projects.find_one, {"_id": "p"}, {"name": 1})
             actions: dict[str, Callable[[], object]] = {"ours": ours, "facet": facet}
             repeats, rounds = {"ours": 50, "floor": 50, "new": 5}, 30 if full < 10_000 else 5
             with bench.projector(database):
-                extra = {"floor": floor, "new": partial(one_shot, database, "p")}
+                images = {"full_document_before_change": "required", "full_document": "required"}
+                stream = database.studies.watch(max_await_time_ms=0, **images)
+                extra = {"floor": stream.try_next, "new": partial(one_shot, database, "p")}
                 idle = alternate({**actions, **extra}, rounds, repeats)
-                busy = alternate(actions, rounds, repeats, before=write)
+                drained = {**actions, "floor": lambda it=stream: list(iter(it.try_next, None))}
+                busy = alternate(drained, rounds, repeats, before=write)
+                stream.close()
                 check(database, ours(), "p")
                 at = f"{size:,} studies"
                 yield Result(
@@ -75,16 +82,30 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                 yield Result(
                     f"Overview, new reader each time, {at}", idle["new"], "ms", FACET, idle["facet"]
                 )
+                yield Result(
+                    f"Floor: an empty getMore, {at}", idle["floor"], "ms", FACET, idle["facet"]
+                )
+                yield Result(
+                    f"Floor: an event with its images, then an empty getMore, {at}",
+                    busy["floor"],
+                    "ms",
+                    FACET,
+                    busy["facet"],
+                )
                 if full > 10_000:
-                    yield Result(
-                        f"Overview, unchanged, {at}",
-                        idle["ours"],
-                        "ms",
-                        "one find_one",
-                        idle["floor"],
-                        "cost",
-                    )
                     yield from _recounts(database, admin, reader, at)
+
+
+def _group_only(admin: Admin) -> None:
+    """The recount's scans, side by side, with nothing classified."""
+
+    def scan(families: frozenset[str]) -> None:
+        image = image_expression(CATALOGUE, "$", fields_of(CATALOGUE, families))
+        group = {"$group": {"_id": image, "count": {"$sum": 1}}}
+        admin.store.source.aggregate([{"$match": {"project_id": "p"}}, group]).to_list()
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(scan, plan_scans(CATALOGUE, (it.closure for it in CATALOGUE.stored))))
 
 
 def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) -> Iterator[Result]:
@@ -95,6 +116,7 @@ def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) ->
         {
             "live": live,
             "facet": partial(live_figures, database, "p", all_families=True),
+            "floor": partial(_group_only, admin),
             "rebuild": partial(admin.rebuild, "p"),
             "overview": partial(reader.query, "p", caller=SYSTEM, live=True),
             "overview facet": partial(live_figures, database, "p"),
@@ -104,6 +126,9 @@ def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) ->
     check(database, live(), "p", all_families=True)
     yield Result(
         f"Live fallback, all families, {at}", times["live"], "ms", FACET, times["facet"], target=1
+    )
+    yield Result(
+        f"Floor: the server's grouping alone, {at}", times["floor"], "ms", FACET, times["facet"]
     )
     yield Result(
         f"Rebuild, all families, {at}", times["rebuild"], "ms", FACET, times["facet"], target=1
@@ -120,8 +145,12 @@ def at_scale(bench: Bench) -> Iterator[Result]:
             exits.enter_context(bench.database(it)) for it in ("small", "large", "many")
         )
         data.load(small, [data.project("p")], bench.size(1_000))
-        data.load(large, [data.project("p")], huge)
-        data.load(many, [data.project(f"p{n}") for n in range(fleet)], 10)
+        data.fill(many, [data.project(f"p{n}", members=4, questions=2) for n in range(fleet)], 10)
+        unlimited = {"TRUETALLY_BACKFILLS_PER_SECOND": "10000"}
+        command = "truetally.cli", "enable", "--all"
+        with bench.process(many, *command, env=unlimited, stdout=subprocess.DEVNULL) as enabling:
+            data.load(large, [data.project("p")], huge)
+            require_equal(enabling.wait(), 0, "the exit status of enable")
         readers = [exits.enter_context(Reader(it, CATALOGUE)) for it in (small, large, many)]
         names = iter(rng.sample(range(fleet), fleet))
         first = alternate(

@@ -1,3 +1,3 @@
-from truetally.cli.main import main
+from truetally.cli.main import run
 
-main()
+run()

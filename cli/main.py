@@ -1,6 +1,9 @@
 """The `truetally` command. A command's module is imported only when it is used."""
 
 import gc
+import os
+import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -62,3 +65,18 @@ def main() -> None:
     """
     # Folds and recounts hold many small objects and make few cycles.
     gc.set_threshold(50_000, 20, 20)
+
+
+def run() -> None:
+    """The program's entry point."""
+    try:
+        main()
+    except SystemExit as ending:
+        # Commands close all that they open. PyMongo's exit handler would still wait half a
+        # second for its monitors to wake.
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        if isinstance(ending.code, int):
+            os._exit(ending.code)
+        raise
