@@ -16,7 +16,7 @@ from benchmarks.reads import check, one_shot
 from truetally.core.times import ClusterTime, to_timestamp
 from truetally.projector import Admin
 from truetally.projector.repairs import unfresh_tenants
-from truetally.store import clock, cursor
+from truetally.store import clock, stream_filter
 from truetally.store.controls import Position
 from truetally.store.driver import wait
 from truetally.store.store import Store
@@ -85,7 +85,7 @@ class Scenario:
     def _drain(self, start: ClusterTime) -> None:
         """Reads the projector's own stream and does nothing with it."""
         with self._store.database.watch(
-            cursor.pipeline(self._store, True),
+            stream_filter.pipeline(self._store, True),
             full_document="whenAvailable",
             full_document_before_change="whenAvailable",
             start_at_operation_time=to_timestamp(start + 1),

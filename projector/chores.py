@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from truetally.projector.checkpoint_sweep import Sweep
-from truetally.projector.checkpoints import run_requests
+from truetally.projector.history.checkpoints import run_requests
+from truetally.projector.history.sweep import Sweep
 from truetally.projector.job_runner import run_jobs
 from truetally.projector.leader import Leader
 from truetally.projector.recovery import recover_operations

@@ -14,7 +14,7 @@ from truetally.core.errors import (
     TruetallyError,
     UnsupportedFormat,
 )
-from truetally.projector import checkpoints
+from truetally.projector.history import checkpoints
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import Mode, reconcile

@@ -15,9 +15,9 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.lifecycle import TRANSITIONS, Lifecycle, Step
 from truetally.core.times import ClusterTime, format_time, to_timestamp
-from truetally.projector.checkpoints import request_checkpoint
 from truetally.projector.comparison import Comparison, Difference, Superseded, compare
 from truetally.projector.fold import distrust
+from truetally.projector.history.checkpoints import request_checkpoint
 from truetally.projector.leader import Leader
 from truetally.store import clock, metrics
 from truetally.store.controls import Controls, read_controls

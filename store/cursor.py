@@ -16,15 +16,11 @@ from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestam
 from truetally.store.clock import is_routed
 from truetally.store.driver import done
 from truetally.store.failures import is_stream_lost
-from truetally.store.pipelines import image_expression, parse_image
+from truetally.store.pipelines import parse_image
 from truetally.store.schema import identity, same_identity
 from truetally.store.store import Document, Store
+from truetally.store.stream_filter import WRITES, pipeline
 
-_WRITES = ["insert", "update", "replace", "delete"]
-_HARMLESS = [
-    *("createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild", "abortIndexBuild"),
-    *("shardCollection", "refineCollectionShardKey"),
-]
 # With no wait at all, a router answers before its shards have, and is asked again in a spin.
 _ROUTER_AWAIT_MS = 2
 _BATCH_SIZE = 2_000
@@ -86,45 +82,6 @@ def weight(event: Event) -> int:
         return 200
     _, before, after, _ = event
     return 450 + (len(before.footprint) if before else 0) + (len(after.footprint) if after else 0)
-
-
-def pipeline(store: Store, folding: bool, routed: bool = False) -> list[Document]:
-    watched = [store.source.name, store.tenants.name]
-    if store.settings is not None:
-        watched.append(store.settings.name)
-    guarded = [*watched, store.control.name, store.rows.name, store.revisions.name]
-    if folding:
-        own = {"ns.coll": store.ledger.name, "operationType": "insert"}
-    else:
-        own = {"ns.coll": store.revisions.name, "operationType": "update"}
-    wanted = [
-        {"ns.coll": {"$in": watched}, "operationType": {"$in": _WRITES}},
-        {"ns.coll": store.control.name, "documentKey._id": {"$in": ["switches", "build"]}},
-        own,
-        # Rows are only ever inserted in transactions, so this is a restore from a backup.
-        {"ns.coll": store.rows.name, "operationType": "insert", "txnNumber": {"$exists": False}},
-        {"ns.coll": {"$in": guarded}, "operationType": {"$nin": _WRITES + _HARMLESS}},
-        # A rename over a collection, $out and convertToCapped name it only here.
-        {"to.db": store.database.name, "to.coll": {"$in": guarded}, "operationType": "rename"},
-        {"operationType": {"$in": ["dropDatabase", "invalidate"]}},
-    ]
-    fields: Document = {
-        "op": "$operationType",
-        "coll": "$ns.coll",
-        "id": "$documentKey._id",
-        "before": _image_if_present(store, "$fullDocumentBeforeChange"),
-        "after": _image_if_present(store, "$fullDocument"),
-    }
-    if not folding:
-        fields["folded"] = "$updateDescription.updatedFields.projection"
-    if routed:
-        fields["txn"] = {"$cond": ["$lsid", ["$lsid", "$txnNumber"], "$$REMOVE"]}
-    return [{"$match": {"$or": wanted}}, {"$project": fields}, {"$changeStreamSplitLargeEvent": {}}]
-
-
-def _image_if_present(store: Store, field: str) -> Document:
-    image = image_expression(store.catalogue, field + ".", store.catalogue.tree)
-    return {"$cond": [field, image, "$$REMOVE"]}
 
 
 class Cursor:
@@ -248,7 +205,7 @@ class Cursor:
                 return None
             raw, self._fragments = self._fragments, {}
         operation = raw["op"]
-        if operation not in _WRITES:
+        if operation not in WRITES:
             raise StreamBroken("source-changed")
         if raw["coll"] != self._source:
             signal = self._signal(time, raw)

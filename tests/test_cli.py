@@ -31,7 +31,8 @@ def test_a_real_export_is_counted_and_a_raw_vote_is_never_missed(world, shared_d
         world.studies.update_one(included, {"$set": {"screenings.$[].decision": "exclude"}})
 
     world.cli_json("init")
-    world.cli_json("import", "demo", shared_data / "syrf-screening-2021.csv", "--create")
+    imported = world.cli_json("import", "demo", shared_data / "syrf-screening-2021.csv", "--create")
+    assert sorted(imported["new_members"]) == [f"Reviewer {n}" for n in range(1, 5)]
     world.cli_json("enable", "demo")
     assert screening() == ("Materialized", 54, 46)
     projector = world.spawn("run")

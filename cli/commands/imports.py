@@ -53,7 +53,14 @@ def import_file(app: App, project: str, file: Path, **options: Any) -> None:
         else:
             done = _import_documents(app, project, file, advance, options)
             summary = f"{done['documents']:,} documents into {project} as the partition"
-    app.report(done, lambda: say(f"Imported {summary} {done['partition']}."))
+
+    def for_people() -> None:
+        say(f"Imported {summary} {done['partition']}.")
+        # A column of flags looks just like a screener's votes, so show who was found.
+        if names := done.get("new_members"):
+            say(f"New members, from the file's votes: {', '.join(names)}.")
+
+    app.report(done, for_people)
 
 
 def _import_documents(

@@ -51,7 +51,9 @@ def import_search(
         stage(worker, _documents(studies, voters))
         worker.seal(members=voters.new_members)
 
-    return operations.run(claim, load)
+    done = operations.run(claim, load)
+    sealed = records(store).find_one({"_id": operation_id}, ["members"]) or {}
+    return {**done, "new_members": [member["name"] for member in sealed.get("members", ())]}
 
 
 def _documents(studies: Iterable[StudyRecord], voters: Voters) -> Iterator[Document]:

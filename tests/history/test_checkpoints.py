@@ -15,8 +15,9 @@ from truetally.core.errors import (
     StatisticsInclusionRecalculationInProgress,
     TruetallyError,
 )
-from truetally.projector import Admin, checkpoint_build, checkpoints, job_runner
-from truetally.projector.checkpoint_sweep import Sweep
+from truetally.projector import Admin, job_runner
+from truetally.projector.history import checkpoints, drafts
+from truetally.projector.history.sweep import Sweep
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.reader.history import Archive
 from truetally.store import history, jobs
@@ -109,7 +110,7 @@ def test_none_is_taken_during_a_rewrite_and_the_daily_is_tried_again(enabled):
 
 
 def test_a_build_that_dies_leaves_nothing_and_the_next_leader_takes_it(enabled, monkeypatch):
-    world, write = enabled, checkpoint_build.Draft.write
+    world, write = enabled, drafts.Draft.write
     before = page_ids(world)
     world.raw_vote("p1-0")
 
@@ -118,7 +119,7 @@ def test_a_build_that_dies_leaves_nothing_and_the_next_leader_takes_it(enabled, 
         raise LeaseLost("died")
 
     with leading(world) as leader, monkeypatch.context() as patch:
-        patch.setattr(checkpoint_build.Draft, "write", write_then_die)
+        patch.setattr(drafts.Draft, "write", write_then_die)
         checkpoints.request_checkpoint(leader, "p1", "repair")
         checkpoints.request_checkpoint(leader, "p1", "repair")
         with pytest.raises(LeaseLost):

@@ -12,7 +12,7 @@ from truetally.core.errors import (
     StatisticsResponseCapacityExceeded,
     StatisticsUnavailable,
 )
-from truetally.projector import checkpoints
+from truetally.projector.history import checkpoints
 from truetally.reader import SYSTEM
 from truetally.store import history
 

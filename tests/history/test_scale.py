@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from tests.history.conftest import leading, manifests, page_ids, take
-from truetally.projector.checkpoint_sweep import Sweep
+from truetally.projector.history.sweep import Sweep
 from truetally.reader import SYSTEM
 from truetally.store import history
 

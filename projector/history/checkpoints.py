@@ -21,8 +21,8 @@ from truetally.core.errors import (
     StatisticsUnavailable,
 )
 from truetally.core.times import ClusterTime, to_timestamp
-from truetally.projector.checkpoint_build import Draft, draft
-from truetally.projector.compaction import compact
+from truetally.projector.history.compaction import compact
+from truetally.projector.history.drafts import Draft, draft
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store import clock, history, metrics

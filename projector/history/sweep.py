@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from truetally.projector import checkpoints
+from truetally.projector.history import checkpoints
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store.driver import wait

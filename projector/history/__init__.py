@@ -1,0 +1,1 @@
+"""Taking and thinning checkpoints, as the lease holder."""
