@@ -9,7 +9,7 @@ import bson
 from bson.errors import BSONError
 from pymongo.errors import PyMongoError
 
-from truetally.core.classifier import Image
+from truetally.core.classifier import Image, image_of
 from truetally.core.footprint import CODEC
 from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
@@ -214,7 +214,8 @@ class Cursor:
         if (before is None and operation != "insert") or (after is None and operation != "delete"):
             raise StreamBroken("image-missing")
         catalogue = self._store.catalogue
-        old, new = parse_image(catalogue, before), parse_image(catalogue, after)
+        old = parse_image(catalogue, before)
+        new = (image_of if operation == "update" else parse_image)(catalogue, after)
         if old == new:
             return None
         change = Change(time, old and self._shared(old), new and self._shared(new), raw["id"])

@@ -12,7 +12,7 @@ from truetally.core.classifier import Classifier, Image, Outcome
 from truetally.core.footprint import CLASSIFIER_CODEC
 from truetally.core.keys import add_buckets, encode_partition, spell
 from truetally.core.moves import Change, Moves, Rows
-from truetally.core.times import ClusterTime
+from truetally.core.times import ClusterTime, to_timestamp
 from truetally.store import clock
 from truetally.store.cursor import Cursor, exact_id
 from truetally.store.driver import batches, done
@@ -168,9 +168,10 @@ class Scan:
             {"$project": {"image": image_expression(catalogue, "$", catalogue.tree)}},
         ]
         shared: dict[Image | None, Image | None] = {}
-        async for documents in batches(
-            await done(store.source.aggregate(pipeline, collation=SIMPLE))
-        ):
+        # After an election, a majority read alone could be from before the replay's start.
+        since = {"level": "majority", "afterClusterTime": to_timestamp(self._through)}
+        cursor = await done(store.source.aggregate(pipeline, collation=SIMPLE, readConcern=since))
+        async for documents in batches(cursor):
             for document in documents:
                 image = parse_image(catalogue, document["image"])
                 self._images[exact_id(document["_id"])] = shared.setdefault(image, image)

@@ -1,8 +1,10 @@
 """Which change events reach us, and what is left of each."""
 
+from truetally.core.catalogue import Catalogue
 from truetally.store.pipelines import image_expression
 from truetally.store.store import Document, Store
 
+_BEFORE, _AFTER = "$fullDocumentBeforeChange", "$fullDocument"
 WRITES = ["insert", "update", "replace", "delete"]
 _HARMLESS = [
     *("createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild", "abortIndexBuild"),
@@ -30,12 +32,14 @@ def pipeline(store: Store, folding: bool, routed: bool = False) -> list[Document
         {"to.db": store.database.name, "to.coll": {"$in": guarded}, "operationType": "rename"},
         {"operationType": {"$in": ["dropDatabase", "invalidate"]}},
     ]
+    catalogue, is_update = store.catalogue, {"$eq": ["$operationType", "update"]}
+    after = image_expression(catalogue, _AFTER + ".", catalogue.tree)
     fields: Document = {
         "op": "$operationType",
         "coll": "$ns.coll",
         "id": "$documentKey._id",
-        "before": _image_if_present(store, "$fullDocumentBeforeChange"),
-        "after": _image_if_present(store, "$fullDocument"),
+        "before": _if_present(_BEFORE, image_expression(catalogue, _BEFORE + ".", catalogue.tree)),
+        "after": _if_present(_AFTER, {"$cond": [is_update, _uncut(catalogue), after]}),
     }
     if not folding:
         fields["folded"] = "$updateDescription.updatedFields.projection"
@@ -44,6 +48,15 @@ def pipeline(store: Store, folding: bool, routed: bool = False) -> list[Document
     return [{"$match": {"$or": wanted}}, {"$project": fields}, {"$changeStreamSplitLargeEvent": {}}]
 
 
-def _image_if_present(store: Store, field: str) -> Document:
-    image = image_expression(store.catalogue, field + ".", store.catalogue.tree)
+def _if_present(field: str, image: Document) -> Document:
     return {"$cond": [field, image, "$$REMOVE"]}
+
+
+def _uncut(catalogue: Catalogue) -> Document:
+    """The top-level fields that an update's post-image is cut from, in Python.
+
+    The server builds that image from a diff. Where the update moved a field inside an array's
+    element, the image holds the field twice. Expressions see the old value, and PyMongo the new.
+    """
+    paths = filter(None, (*catalogue.tree, catalogue.tenant.path, catalogue.partition))
+    return {root: f"{_AFTER}.{root}" for root in (path.partition(".")[0] for path in paths)}

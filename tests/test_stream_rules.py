@@ -273,3 +273,16 @@ def test_a_snapshot_is_never_ahead_of_the_stream_and_every_event_of_a_study_coun
         world.await_fold()
     profiles = world.stored(reader=world.new_reader())[SCREENING]["profiles"]
     assert [it["includes"] for it in profiles] == [0, 1, 3]
+
+
+def test_a_field_that_an_update_moves_inside_an_array_counts_with_its_new_value(world):
+    world.add_project(studies=1)
+    # The long note makes the server log a diff, and not a replacement.
+    first = {"note": "x" * 200, "decision": "exclude", "member_id": "m1"}
+    second = {"note": "x" * 200, "member_id": "m1", "stage_id": "s1", "decision": "include"}
+    world.studies.update_one({"_id": "p1-0"}, {"$set": {"screenings": [first]}})
+    world.stored()
+    world.studies.update_one({"_id": "p1-0"}, [{"$set": {"screenings": [second]}}])
+    assert world.stored()[SCREENING]["profiles"] == [{"includes": 1, "excludes": 0, "studies": 1}]
+    reports = world.admin.audit("p1")["families"].values()
+    assert {report["result"] for report in reports} == {"InParity"}
