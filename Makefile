@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-PACKAGES := cli core hook projector reader review store
+PACKAGES := cli core hook mongo projector reader review rollup source store
 # Extra arguments for the target's program, as in: make test ARGS="-k lease"
 ARGS ?=
 

@@ -14,11 +14,11 @@ from benchmarks import data
 from benchmarks.harness import Bench, Result, peak_megabytes, require_equal, seconds, until
 from benchmarks.reads import check, one_shot
 from truetally.core.times import ClusterTime, to_timestamp
+from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.projector.repairs import unfresh_tenants
 from truetally.store import clock, stream_filter
 from truetally.store.controls import Position
-from truetally.store.driver import wait
 from truetally.store.store import Store
 
 _MISSING = (
@@ -55,13 +55,13 @@ class Scenario:
         with bench.process(self._database, *arguments, stdout=subprocess.PIPE) as process:
             if kind == "ours":
                 store.tenants.update_one({"_id": "p0"}, {"$inc": {"nudges": 1}})
-                self._await_current(wait(clock.now(store)))
+                self._await_current(run_sync(clock.now(store)))
                 until(lambda: not store.jobs.find_one({"finished_at": None}))
             elif b"ready\n" not in process.stdout:
                 raise RuntimeError(_MISSING if kind == "debezium" else f"{kind} did not start")
             process.send_signal(signal.SIGSTOP)
             try:
-                start = wait(clock.now(store))
+                start = run_sync(clock.now(store))
                 end = self._update()
                 drain = seconds(lambda: self._drain(start)) if kind == "ours" else 0.0
             finally:
@@ -80,7 +80,7 @@ class Scenario:
             self._database.studies.update_many(
                 {"_id": {"$in": self._ids[start : start + 20_000]}}, update
             )
-        return wait(clock.now(self._store))
+        return run_sync(clock.now(self._store))
 
     def _drain(self, start: ClusterTime) -> None:
         """Reads the projector's own stream and does nothing with it."""

@@ -9,10 +9,10 @@ from benchmarks import sharded as routed
 from benchmarks.facet import live_figures
 from benchmarks.harness import Bench, Result, alternate
 from benchmarks.reads import FACET, check, stored_overview
-from tests import servers
+from tests.support import servers
+from truetally.mongo.connection import connect
 from truetally.reader import Reader
 from truetally.review import CATALOGUE
-from truetally.store.store import connect
 
 
 def replicated(bench: Bench) -> Iterator[Result]:

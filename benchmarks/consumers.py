@@ -13,14 +13,15 @@ from typing import Any
 import orjson
 
 from truetally.core.classifier import Classifier, image_of
-from truetally.core.moves import Change
+from truetally.core.deltas import Change
+from truetally.mongo.connection import connect
+from truetally.mongo.driver import run_sync
 from truetally.projector.fold import Batch, fold
 from truetally.review import CATALOGUE
 from truetally.store import clock
 from truetally.store.config import Config
 from truetally.store.controls import Position
-from truetally.store.driver import wait
-from truetally.store.store import Store, connect
+from truetally.store.store import Store
 
 _BATCH = 4_096
 
@@ -39,7 +40,7 @@ class Sink:
         self._changes.append(Change(self._start + 1, *images))
         if len(self._changes) == self._expected:
             store = self._store
-            batch = Batch(self._start, wait(clock.now(store)), None, self._changes)
+            batch = Batch(self._start, run_sync(clock.now(store)), None, self._changes)
             with store.client.start_session() as session:
                 session.with_transaction(lambda it: fold(store, it, Classifier(CATALOGUE), batch))
 

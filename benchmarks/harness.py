@@ -17,7 +17,7 @@ from pymongo.database import Database
 from truetally.cli.local import install_mongodb
 from truetally.cli.local.process import ServerProcess, free_port
 from truetally.cli.local.replica_set import form_replica_set
-from truetally.store.store import connect
+from truetally.mongo.connection import connect
 
 ROOT = Path(__file__).parents[1]
 

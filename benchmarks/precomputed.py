@@ -5,7 +5,7 @@ import os
 import orjson
 from fastapi import FastAPI, Request, Response
 
-from truetally.store.store import connect_async
+from truetally.mongo.connection import connect_async
 
 bundles = connect_async(os.environ["TRUETALLY_URI"]).bundles
 

@@ -6,15 +6,15 @@ from functools import partial
 
 from benchmarks import data
 from benchmarks.harness import alternate, require_equal, until
-from tests import servers
-from tests.cluster.sharding import shard_studies
+from tests.support import servers
+from tests.support.sharding import shard_studies
 from truetally.core.times import from_timestamp
 from truetally.hook import Hook
+from truetally.mongo.connection import connect
 from truetally.projector import Projector
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE
 from truetally.store.config import Config
-from truetally.store.store import connect
 
 _SCREENING = ["project-screening@project"]
 # Folding is what is measured, so the projector may not recount instead.

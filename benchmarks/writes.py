@@ -16,11 +16,11 @@ from benchmarks import data
 from benchmarks.harness import Bench, Result, alternate, p95, require_equal
 from benchmarks.reads import check
 from truetally.hook import Hook
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import find_one
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE, commands
 from truetally.store.config import Config
-from truetally.store.driver import wait
-from truetally.store.store import find_one
 
 Vote = Callable[[str, str, str], object]
 
@@ -47,14 +47,14 @@ class Baselines:
     def plain(
         self, study_id: str, member: str, decision: str, session: Any = None
     ) -> tuple[Any, Any]:
-        study = wait(find_one(self._studies, {"_id": study_id}, None, session))
+        study = run_sync(find_one(self._studies, {"_id": study_id}, None, session))
         wanted = {
             "deleted_at": 1,
             "members": {"$elemMatch": {"id": member}},
             "stages": {"$elemMatch": {"id": "s0"}},
             "searches": {"$elemMatch": {"id": study["search_id"]}},
         }
-        assert wait(find_one(self._projects, {"_id": "p"}, wanted, session))["members"]
+        assert run_sync(find_one(self._projects, {"_id": "p"}, wanted, session))["members"]
         votes = [vote for vote in study["screenings"] if vote["member_id"] != member]
         votes.append({"member_id": member, "stage_id": "s0", "decision": decision})
         self._studies.update_one(

@@ -16,9 +16,11 @@ from truetally.cli import local
 from truetally.cli.output import note, print_json
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidCatalogue, InvalidConfiguration, TruetallyError
+from truetally.mongo.connection import connect
+from truetally.mongo.failures import explained
+from truetally.mongo.queries import Document
 from truetally.store.config import Config
-from truetally.store.failures import explained
-from truetally.store.store import Document, Store, connect
+from truetally.store.store import Store
 
 DEFAULT_CATALOGUE = "truetally.review:CATALOGUE"
 

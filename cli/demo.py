@@ -14,14 +14,14 @@ from truetally.core import Command, Unclassified
 from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidCommand
 from truetally.hook import Hook
 from truetally.hook.operations import Operations
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.review import commands, sample
 from truetally.review.files import read_studies
 from truetally.review.operations import import_search
 from truetally.review.project import Project
 from truetally.review.study import SESSION_FIELDS, VOTE_FIELDS
 from truetally.store import jobs
-from truetally.store.driver import wait
-from truetally.store.store import Document
 
 # Only a project whose document has this field is ever written to.
 MARK = "truetally_demo"
@@ -83,7 +83,7 @@ class DemoProject:
                     writes += self._apply(command)
                 if now > next_checkpoint:
                     next_checkpoint = now + _CHECKPOINT_SECONDS
-                    wait(jobs.submit(self._store, "checkpoint", self.id))
+                    run_sync(jobs.submit(self._store, "checkpoint", self.id))
                 time.sleep(self._rng.uniform(0, 2 * _PAUSE_SECONDS))
         except KeyboardInterrupt:
             pass

@@ -16,10 +16,10 @@ from truetally.core.classifier import image_of, run_classifier
 from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune
 from truetally.core.selection import Selection, SelectionLike, as_selection
 from truetally.hook import Hook
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Reader
 from truetally.store.config import Config
-from truetally.store.store import Document
 
 _UNLIMITED = 1 << 30
 

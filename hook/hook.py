@@ -8,9 +8,11 @@ from truetally.core.command import Command
 from truetally.hook.operation import Operation, Receipt, revision_of
 from truetally.hook.recorder import Recorder
 from truetally.hook.writes import Write, Writes
+from truetally.mongo.connection import AnyDatabase
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Session
 from truetally.store.config import Config
-from truetally.store.driver import wait
-from truetally.store.store import AnyDatabase, Session, Store
+from truetally.store.store import Store
 
 R = TypeVar("R")
 Fields = Mapping[str, Any]
@@ -73,7 +75,7 @@ class _Hook(Generic[R]):
 
     def _run(self, write: Write, operation: OperationLike, session: Session) -> R:
         recording = self._recorder.record(write, operation, session)
-        result: Any = wait(recording) if self._blocking else recording
+        result: Any = run_sync(recording) if self._blocking else recording
         return result  # type: ignore[no-any-return]
 
 

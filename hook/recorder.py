@@ -14,6 +14,7 @@ from pymongo.errors import (
 )
 
 from truetally.core.classifier import Classifier, image_of
+from truetally.core.deltas import Change, Deltas
 from truetally.core.errors import (
     CommitUnknown,
     DocumentExists,
@@ -24,15 +25,15 @@ from truetally.core.errors import (
     TruetallyError,
 )
 from truetally.core.footprint import CODEC
-from truetally.core.moves import Change, Moves
 from truetally.hook.operation import Operation, Receipt, content_digest, revision_of
 from truetally.hook.writes import Write, Written
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import code_of, explain
+from truetally.mongo.queries import Document, Session, find_one
 from truetally.store import metrics
-from truetally.store.driver import done
-from truetally.store.failures import code_of, explain
 from truetally.store.ledger import new_entry
 from truetally.store.schema import require_format
-from truetally.store.store import Document, Session, Store, find_one
+from truetally.store.store import Store
 from truetally.store.transactions import transact
 
 # BadValue, FailedToParse, TypeMismatch, Overflow, PathNotViable, ConflictingUpdateOperators,
@@ -107,14 +108,14 @@ class Recorder:
         entry = self._entry(write, operation, before, written)
         entry.update(digest=digest, revision_before=revision)
         await self._refuse_if_too_old(operation, entry["tenants"], session)
-        await done(self._store.ledger.insert_one(entry, session=session))
+        await maybe_await(self._store.ledger.insert_one(entry, session=session))
         return self._receipt(entry, replayed=False)
 
     def _entry(
         self, write: Write, operation: Operation, before: Document | None, written: Written
     ) -> Document:
         catalogue, after = self._store.catalogue, written.after
-        moves = Moves(self._classifier)
+        moves = Deltas(self._classifier)
         if write.collection is self._store.source:
             old, new = image_of(catalogue, before), image_of(catalogue, after)
             tenants = [image.tenant for image in (old, new) if image]
@@ -146,7 +147,7 @@ class Recorder:
             "_id": {"$in": owners},
             "reclaimed_through": {"$gte": operation.created_at},
         }
-        if await done(self._store.revisions.find_one(reclaimed, session=session)):
+        if await maybe_await(self._store.revisions.find_one(reclaimed, session=session)):
             raise OperationTooOld(
                 f"The operation {operation.id!r} is older than the oldest receipt kept, so it may "
                 "have been applied. Check the document, then make the change as a new operation."
@@ -154,7 +155,7 @@ class Recorder:
 
     async def _replay(self, operation: Operation, digest: str, session: Session) -> Receipt | None:
         ledger = self._store.ledger
-        first = await done(ledger.find_one({"_id": operation.id}, session=session))
+        first = await maybe_await(ledger.find_one({"_id": operation.id}, session=session))
         if first is None:
             return None
         if first.get("digest") == digest:
@@ -162,11 +163,11 @@ class Recorder:
             return self._receipt(first, replayed=True)
         metrics.CONFLICTS.labels("operation").inc()
         key = {"operation": operation.id, "conflict": digest}
-        nothing = Moves(self._classifier)
+        nothing = Deltas(self._classifier)
         record = new_entry(self._store, key, "operation-conflict", first["tenants"], nothing)
         # Outside the transaction, which is about to end. The id makes a retry harmless.
         with suppress(DuplicateKeyError):
-            await done(ledger.insert_one(record))
+            await maybe_await(ledger.insert_one(record))
         raise OperationConflict(
             f"The operation {operation.id!r} was already used for a different change. "
             "Nothing was written. Give this change its own id."

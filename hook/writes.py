@@ -11,8 +11,9 @@ from truetally.core.command import Command, Current
 from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidCommand
 from truetally.core.footprint import CODEC, value_at
 from truetally.hook.operation import storable
-from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store, find_one
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session, find_one
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 
 
@@ -44,7 +45,7 @@ class Writes:
                 raise DocumentExists(
                     f"A document with the id {stored['_id']!r} exists. Choose another id."
                 )
-            await done(self._store.source.insert_one(stored, session=session))
+            await maybe_await(self._store.source.insert_one(stored, session=session))
             return Written(stored, "document-inserted")
 
         return Write("insert", self._store.source, stored["_id"], {"document": document}, change)
@@ -57,7 +58,7 @@ class Writes:
             raise InvalidCommand("An update holds operators such as $set, or is a pipeline.")
 
         async def change(session: Session, before: Document | None) -> Written:
-            after = await done(
+            after = await maybe_await(
                 self._store.source.find_one_and_update(
                     self._selector(_found(before, document_id)),
                     given["update"],
@@ -79,7 +80,7 @@ class Writes:
         async def change(session: Session, before: Document | None) -> Written:
             found = _found(before, document_id)
             after = {"_id": found["_id"], **given["document"]}
-            await done(
+            await maybe_await(
                 self._store.source.replace_one(self._selector(found), after, session=session)
             )
             return Written(after, "document-replaced")
@@ -89,7 +90,7 @@ class Writes:
     def delete(self, document_id: Any) -> Write:
         async def change(session: Session, before: Document | None) -> Written:
             selector = self._selector(_found(before, document_id))
-            await done(self._store.source.delete_one(selector, session=session))
+            await maybe_await(self._store.source.delete_one(selector, session=session))
             return Written(None, "document-deleted")
 
         content = {"id": document_id}
@@ -137,11 +138,11 @@ class Writes:
         if before is None:
             if after is not None:
                 after = {**self._as_stored(after), "_id": key}
-                await done(collection.insert_one(after, session=session))
+                await maybe_await(collection.insert_one(after, session=session))
             return after
         selector = self._selector(before)
         if after is None:
-            await done(collection.delete_one(selector, session=session))
+            await maybe_await(collection.delete_one(selector, session=session))
             return None
         changed = self._as_stored(
             {name: it for name, it in after.items() if name not in before or before[name] is not it}
@@ -152,7 +153,7 @@ class Writes:
             raise InvalidCommand("A command cannot change a field named with . or $. Use replace.")
         if changed or removed:
             update = {"$set": changed, "$unset": removed}
-            await done(collection.update_one(selector, update, session=session))
+            await maybe_await(collection.update_one(selector, update, session=session))
         return {name: it for name, it in {**before, **changed}.items() if name not in removed}
 
     def _tenant_of(self, document: Document | None) -> str | None:

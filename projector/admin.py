@@ -8,14 +8,16 @@ from truetally.core import errors
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import MissingPrivilege, TruetallyError
 from truetally.core.tenant import TenantId
+from truetally.mongo.connection import AnyDatabase
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explained
+from truetally.mongo.queries import Document
 from truetally.projector.daemon import Projector
 from truetally.projector.upkeep import doctor, fleet, installation, moving, position, script, status
 from truetally.store import clock, jobs, ledger, schema, switches
 from truetally.store.config import Config
 from truetally.store.controls import Controls, read_controls
-from truetally.store.driver import wait
-from truetally.store.failures import explained
-from truetally.store.store import AnyDatabase, Document, Store
+from truetally.store.store import Store
 
 OnProgress = Callable[[Document], None]
 
@@ -53,19 +55,19 @@ class Admin:
     def enable(self, tenant: TenantId) -> Document:
         """Allowlists and backfills. `switched_off` names the switches that stand in the way."""
         name = self.controls(tenant).tenant
-        off = wait(switches.allow(self.store, [name]))
+        off = run_sync(switches.allow(self.store, [name]))
         return {**self.run_job("backfill", name), "switched_off": off}
 
     @explained()
     def enable_all(self, on_progress: OnProgress | None = None) -> Document:
         """Turns on the wildcard and backfills every tenant, at a limited rate."""
-        wait(schema.require_format(self.store))
-        off = wait(switches.allow(self.store, None))
+        run_sync(schema.require_format(self.store))
+        off = run_sync(switches.allow(self.store, None))
         return {**self.run_job("backfill", None, on_progress), "switched_off": off}
 
     @explained()
     def disable(self, tenant: TenantId) -> None:
-        wait(switches.disallow(self.store, self.controls(tenant).tenant))
+        run_sync(switches.disallow(self.store, self.controls(tenant).tenant))
 
     @explained()
     def audit(self, tenant: TenantId) -> Document:
@@ -78,41 +80,41 @@ class Admin:
 
     @explained()
     def switches(self) -> dict[str, bool]:
-        wait(schema.require_format(self.store))
-        return wait(switches.read_switches(self.store)).table(self.store.catalogue)
+        run_sync(schema.require_format(self.store))
+        return run_sync(switches.read_switches(self.store)).table(self.store.catalogue)
 
     @explained()
     def set_switch(self, name: str, on: bool) -> None:
-        wait(schema.require_format(self.store))
-        wait(switches.set_switch(self.store, name, on))
+        run_sync(schema.require_format(self.store))
+        run_sync(switches.set_switch(self.store, name, on))
 
     @explained()
     def ledger(self, tenant: TenantId, limit: int = 20) -> list[Document]:
-        return wait(ledger.recent_entries(self.store, self.controls(tenant).tenant, limit))
+        return run_sync(ledger.recent_entries(self.store, self.controls(tenant).tenant, limit))
 
     @explained()
     def status(self, tenants: Sequence[TenantId] | None = None) -> Document:
-        wait(schema.require_format(self.store))
+        run_sync(schema.require_format(self.store))
         names = None if tenants is None else [self.controls(it).tenant for it in tenants]
         return status.read_status(self.store, names)
 
     @explained()
     def position(self) -> Document:
-        wait(schema.require_format(self.store))
+        run_sync(schema.require_format(self.store))
         return position.describe(self.store, position.read_position(self.store))
 
     @explained()
     def verify_position(self) -> Document:
-        wait(schema.require_format(self.store))
+        run_sync(schema.require_format(self.store))
         return position.verify(self.store)
 
     @explained()
     def move_position(
         self, target: str | None, *, dry_run: bool = False, on_progress: OnProgress | None = None
     ) -> Document:
-        """Moves to a resume token or a time, or with None to now, and recounts every tenant."""
+        """Deltas to a resume token or a time, or with None to now, and recounts every tenant."""
         store = self.store
-        wait(schema.require_format(store))
+        run_sync(schema.require_format(store))
         at = None if target is None else moving.resolve(store, target)
         plan = {**moving.plan(store, at), "dry_run": dry_run}
         if dry_run:
@@ -125,9 +127,9 @@ class Admin:
     def controls(self, tenant: TenantId) -> Controls:
         """Raises StatisticsUnavailable for an unknown or deleted tenant."""
         store = self.store
-        wait(schema.require_format(store))
+        run_sync(schema.require_format(store))
         name = store.catalogue.tenant.text(tenant)
-        controls = wait(read_controls(store, name, wait(clock.now(store))))
+        controls = run_sync(read_controls(store, name, run_sync(clock.now(store))))
         if not controls.is_current:
             raise errors.StatisticsUnavailable()
         return controls
@@ -140,13 +142,13 @@ class Admin:
         Interrupting the wait cancels the job.
         """
         store = self.store
-        job_id = wait(jobs.submit(store, kind, tenant, **options))["_id"]
+        job_id = run_sync(jobs.submit(store, kind, tenant, **options))["_id"]
         standby = Projector(store.database, store.catalogue, store.config, only_job=job_id)
         try:
             with standby.running():
                 job = self._await_job(job_id, standby, on_progress)
         except KeyboardInterrupt:
-            wait(jobs.update_job(store, job_id, state="cancelled"))
+            run_sync(jobs.update_job(store, job_id, state="cancelled"))
             raise
         if job["state"] == "done":
             result: Document = job["result"]
@@ -158,7 +160,7 @@ class Admin:
         self, job_id: str, standby: Projector, on_progress: OnProgress | None
     ) -> Document:
         while True:
-            job = wait(jobs.find_job(self.store, job_id))
+            job = run_sync(jobs.find_job(self.store, job_id))
             if job is None:
                 raise TruetallyError("The job was deleted before it finished. Start it again.")
             if jobs.is_finished(job):

@@ -1,8 +1,9 @@
 """Decides when recounting everything is faster than reading a backlog's images."""
 
 from truetally.core.times import SECOND, ClusterTime, to_timestamp
+from truetally.mongo.queries import Document
 from truetally.store.cursor import token_time
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 # An event with images costs about as much as recounting this many documents.
 _DOCUMENTS_PER_EVENT = 6

@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from truetally.core.deltas import Change, RowId
 from truetally.core.keys import Buckets, add_buckets
 from truetally.core.lifecycle import FOLDED
-from truetally.core.moves import Change, RowId
 from truetally.core.times import ClusterTime
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document, read_at
 from truetally.projector.leader import Leader
 from truetally.store import clock, shards
 from truetally.store.controls import read_controls
-from truetally.store.driver import wait
 from truetally.store.recount import Scan, Tally, changes_of, plan_scans, recount
 from truetally.store.rows import buckets_of, describe, fits, row_id, rows_of
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 from truetally.store.stream_order import corrections, is_whole
 
 Difference = dict[RowId, Buckets]
@@ -54,20 +55,20 @@ class Comparison:
 
 def compare(leader: Leader, tenant: str, families: list[str], scan: Scan | None) -> Comparison:
     store = leader.store
-    at = wait(clock.now(store))
-    controls = wait(read_controls(store, tenant, at))
+    at = run_sync(clock.now(store))
+    controls = run_sync(read_controls(store, tenant, at))
     states, position = controls.state.families, controls.position.time
     if position is None or any(states[name].lifecycle not in FOLDED for name in families):
         raise Superseded
     # Rows commit after their position, so they are read as of now and the source as of then.
     selector = {"$or": [rows_of(tenant, name) for name in families]}
-    documents = wait(read_at(store.rows, [{"$match": selector}], at))
+    documents = run_sync(read_at(store.rows, [{"$match": selector}], at))
     stored = {row_id(document): buckets_of(document) for document in documents}
     counted: Difference = {}
     bases = {name: max(position, states[name].floor) for name in families}
     unfolded: list[Change] = []
-    if wait(clock.is_routed(store)):
-        [stamp] = wait(read_at(store.control, [{"$match": {"_id": "position"}}], at))
+    if run_sync(clock.is_routed(store)):
+        [stamp] = run_sync(read_at(store.control, [{"$match": {"_id": "position"}}], at))
         if not is_whole(stamp) or max(bases.values()) > position:
             raise Superseded
         unfolded = [] if scan else _ahead_of_the_stream(store, tenant, position)
@@ -92,11 +93,11 @@ def compare(leader: Leader, tenant: str, families: list[str], scan: Scan | None)
 
 def _ahead_of_the_stream(store: Store, tenant: str, position: ClusterTime) -> list[Change]:
     """The changes that a snapshot at the position holds, and that are still to be folded."""
-    window = wait(shards.settle(store, time.monotonic() + _SETTLE_SECONDS))
+    window = run_sync(shards.settle(store, time.monotonic() + _SETTLE_SECONDS))
     if window is None:
         raise Superseded
-    late = wait(changes_of(store, tenant, position, window.horizon))
-    return wait(corrections(store, tenant, position, late))
+    late = run_sync(changes_of(store, tenant, position, window.horizon))
+    return run_sync(corrections(store, tenant, position, late))
 
 
 def _tallies(
@@ -109,6 +110,6 @@ def _tallies(
         leader.check()
         scans = plan_scans(leader.store.catalogue, singles)
         if scan:
-            yield from (wait(scan.tally(families, basis)) for families in scans)
+            yield from (run_sync(scan.tally(families, basis)) for families in scans)
         else:
-            yield from wait(recount(leader.store, tenant, scans, basis))
+            yield from run_sync(recount(leader.store, tenant, scans, basis))

@@ -7,8 +7,8 @@ import time
 from collections.abc import Hashable, Sequence
 
 from truetally.core.times import ClusterTime
+from truetally.mongo.driver import run_sync
 from truetally.store.cursor import Event, transaction_of
-from truetally.store.driver import wait
 from truetally.store.shards import Window, settle
 from truetally.store.store import Store
 
@@ -43,7 +43,7 @@ class Cuts:
         elif self._window is None:
             pause = 0.0 if is_urgent else _BUSY_SECONDS if events else _IDLE_SECONDS
             if time.monotonic() >= self._settled_at + pause:
-                self._window = wait(settle(self._store, time.monotonic() + _IDLE_SECONDS))
+                self._window = run_sync(settle(self._store, time.monotonic() + _IDLE_SECONDS))
                 self._settled_at = time.monotonic()
 
 

@@ -16,6 +16,9 @@ from pymongo.errors import PyMongoError
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import LeaseLost, NotInitialised, TruetallyError, UnsupportedFormat
+from truetally.mongo.connection import AnyDatabase
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explain, explained
 from truetally.projector.chores import Chore, chores
 from truetally.projector.health import FOLD, Health
 from truetally.projector.keeper import Keeper
@@ -23,9 +26,7 @@ from truetally.projector.leader import Leader
 from truetally.projector.stalls import GuardedTailer
 from truetally.store import schema
 from truetally.store.config import Config
-from truetally.store.driver import wait
-from truetally.store.failures import explain, explained
-from truetally.store.store import AnyDatabase, Store
+from truetally.store.store import Store
 
 log = logging.getLogger("truetally.projector")
 
@@ -104,7 +105,7 @@ class Projector:
 
     async def _work(self) -> None:
         with explained():
-            await _in_thread(lambda: wait(schema.require_format(self.store)))
+            await _in_thread(lambda: run_sync(schema.require_format(self.store)))
         async with anyio.create_task_group() as tasks:
             if not self._only_job:
                 pause = self.store.config.lease_seconds / 4
@@ -130,7 +131,7 @@ class Projector:
 
     def _elect(self) -> None:
         with self._electing:
-            wait(schema.require_format(self.store))
+            run_sync(schema.require_format(self.store))
             self._leader = Leader.elect(self.store, self.holder)
             self.health.note_standby()
 

@@ -8,15 +8,16 @@ from typing import NamedTuple
 from pymongo import UpdateOne
 
 from truetally.core.classifier import Classifier
+from truetally.core.deltas import Change, Deltas, RowId
 from truetally.core.keys import Buckets
 from truetally.core.lifecycle import FOLDED, Lifecycle
-from truetally.core.moves import Change, Moves, RowId
 from truetally.core.times import NEVER, ClusterTime, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document, Session
 from truetally.store import ledger
 from truetally.store.cursor import Event, Signal
-from truetally.store.driver import wait
 from truetally.store.rows import Applied, add_to_rows
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY, TenantState, invalidate, read_build
 
@@ -70,12 +71,14 @@ def fold(
     if max(len(entries), len(touched)) > store.config.max_fold_rows:
         raise TooManyRows
     _move_position(store, session, batch, signals)
-    wait(ledger.settle(store, session, entries, batch.through))
+    run_sync(ledger.settle(store, session, entries, batch.through))
     needs_repair = any(signal.kind in ("tenant", "fleet") for signal in signals)
     if not touched:
         return needs_repair
     if give_up:
-        wait(invalidate(store, session, {"_id": {"$in": list(touched)}}, "transaction-too-large"))
+        run_sync(
+            invalidate(store, session, {"_id": {"$in": list(touched)}}, "transaction-too-large")
+        )
         return True
     fold_rows(store, session, classifier, batch, touched)
     return needs_repair
@@ -92,7 +95,7 @@ def fold_rows(
     rows = moves.stored()
     if len(rows) > store.config.max_fold_rows:
         raise TooManyRows
-    applied = wait(add_to_rows(store, session, rows))
+    applied = run_sync(add_to_rows(store, session, rows))
     distrust(store, session, _while_fresh(applied, states))
     _note_revisions(store, session, batch, moves, rows)
     return states
@@ -102,7 +105,7 @@ def _readable_states(
     store: Store, session: Session, documents: list[Document]
 ) -> dict[str, TenantState]:
     """A tenant whose control document is damaged misses this fold, so it starts from Missing."""
-    build, states = wait(read_build(store, session)), {}
+    build, states = run_sync(read_build(store, session)), {}
     for document in documents:
         try:
             states[document["_id"]] = TenantState.parse(store, build, document)
@@ -115,7 +118,7 @@ def _readable_states(
 def distrust(store: Store, session: Session, applied: Applied) -> None:
     for pairs, cause in ((applied.damaged, "damaged"), (applied.oversized, OVER_CAPACITY)):
         for tenant, family in pairs:
-            wait(invalidate(store, session, {"_id": tenant}, cause, [family]))
+            run_sync(invalidate(store, session, {"_id": tenant}, cause, [family]))
 
 
 def _while_fresh(applied: Applied, states: dict[str, TenantState]) -> Applied:
@@ -143,14 +146,14 @@ def _move_position(store: Store, session: Session, batch: Batch, signals: list[S
 
 def _register(store: Store, session: Session, tenants: set[str]) -> None:
     """Under the wildcard, a tenant's first write puts it in line for a backfill."""
-    if tenants and wait(read_switches(store, session)).is_on("all-projects"):
+    if tenants and run_sync(read_switches(store, session)).is_on("all-projects"):
         writes = [
             UpdateOne({"_id": it}, {"$set": {"allowed": None}}, upsert=True) for it in tenants
         ]
         store.tenants.bulk_write(writes, session=session)
 
 
-def _moves(classifier: Classifier, changes: list[Change], states: dict[str, TenantState]) -> Moves:
+def _moves(classifier: Classifier, changes: list[Change], states: dict[str, TenantState]) -> Deltas:
     floors = {
         tenant: [
             family.floor if family.lifecycle in FOLDED else NEVER
@@ -166,14 +169,14 @@ def _moves(classifier: Classifier, changes: list[Change], states: dict[str, Tena
         if (change.after and change.time > lowest.get(change.after.tenant, NEVER))
         or (change.before and change.time > lowest.get(change.before.tenant, NEVER))
     )
-    return Moves(classifier).record(relevant, lambda tenant: floors.get(tenant, unfolded))
+    return Deltas(classifier).record(relevant, lambda tenant: floors.get(tenant, unfolded))
 
 
 def _note_revisions(
     store: Store,
     session: Session,
     batch: Batch,
-    moves: Moves,
+    moves: Deltas,
     rows: dict[RowId, Buckets],
 ) -> None:
     times: defaultdict[str, dict[str, ClusterTime]] = defaultdict(dict)

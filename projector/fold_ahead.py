@@ -13,9 +13,10 @@ from pymongo import UpdateOne
 from truetally.core.classifier import Classifier
 from truetally.core.lifecycle import FOLDED
 from truetally.core.times import to_timestamp
+from truetally.mongo.queries import Session
 from truetally.projector.fold import Batch, PositionMoved, fold_rows
 from truetally.projector.leader import Leader
-from truetally.store.store import Session, Store
+from truetally.store.store import Store
 
 # A change writes about this many rows at most, in the catalogues seen so far.
 _ROWS_PER_CHANGE = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from truetally.core.errors import LeaseLost, NotInitialised, UnsupportedFormat
-from truetally.store.failures import is_denied, is_outage
+from truetally.mongo.failures import is_denied, is_outage
 
 log = logging.getLogger("truetally.projector")
 

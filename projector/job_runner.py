@@ -14,14 +14,15 @@ from truetally.core.errors import (
     TruetallyError,
     UnsupportedFormat,
 )
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explain, is_lasting, is_outage
+from truetally.mongo.queries import SIMPLE, Document
 from truetally.projector.history import checkpoints
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import Mode, reconcile
 from truetally.store import jobs
-from truetally.store.driver import wait
-from truetally.store.failures import explain, is_lasting, is_outage
-from truetally.store.store import SIMPLE, Document, Store
+from truetally.store.store import Store
 
 log = logging.getLogger("truetally.projector")
 
@@ -40,7 +41,7 @@ def run_jobs(leader: Leader, only: str | None = None) -> None:
     selector = {**jobs.UNFINISHED, **({"_id": only} if only else {})}
     for job in store.jobs.find(selector, sort=[("created_at", 1)]).to_list():
         leader.check()
-        if not wait(jobs.update_job(store, job["_id"], state="running")):
+        if not run_sync(jobs.update_job(store, job["_id"], state="running")):
             continue
         try:
             result = HANDLERS.get(job["kind"], _unknown)(leader, job)
@@ -49,10 +50,10 @@ def run_jobs(leader: Leader, only: str | None = None) -> None:
         except Exception as error:
             if is_outage(error):
                 raise
-            wait(jobs.update_job(store, job["_id"], **_after_failure(job, error)))
+            run_sync(jobs.update_job(store, job["_id"], **_after_failure(job, error)))
             continue
         if result is not None:
-            wait(jobs.update_job(store, job["_id"], state="done", result=result))
+            run_sync(jobs.update_job(store, job["_id"], state="done", result=result))
 
 
 def _after_failure(job: Document, error: Exception) -> Document:
@@ -123,7 +124,7 @@ def _reconcile_each(leader: Leader, job: Document, deadline: float) -> dict[str,
             outcome = min((report["result"] for report in reports), key=_OUTCOMES.index)
         results[outcome] += 1
         done = {"done": results.total(), "total": len(everyone), "after": tenant}
-        if not wait(jobs.update_job(store, job["_id"], progress={**done, "results": results})):
+        if not run_sync(jobs.update_job(store, job["_id"], progress={**done, "results": results})):
             return None
         if outcome != "AlreadyCurrent":
             time.sleep(max(0.0, started + 1 / store.config.backfills_per_second - time.monotonic()))
@@ -135,7 +136,7 @@ def _reconcile_each(leader: Leader, job: Document, deadline: float) -> dict[str,
 def _checkpoint_each(leader: Leader, job: Document, deadline: float) -> bool:
     for tenant in _after(checkpoints.tenants_owed(leader.store), job.get("checkpointed")):
         checkpoints.settle(leader, tenant)
-        is_wanted = wait(jobs.update_job(leader.store, job["_id"], checkpointed=tenant))
+        is_wanted = run_sync(jobs.update_job(leader.store, job["_id"], checkpointed=tenant))
         if not is_wanted or time.monotonic() > deadline:
             return False
     return True

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from pymongo import UpdateOne
 
 from truetally.core.errors import InvalidConfiguration
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.store import schema
-from truetally.store.driver import wait
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.switches import Switches, read_switches
 
 log = logging.getLogger("truetally.projector")
@@ -34,19 +35,19 @@ class Keeper:
         store, seen, uuids = self._store, self.seen, self._uuids()
         if seen and (uuids != seen.uuids or not store.control.find_one({"_id": "format"})):
             log.info("a collection was dropped or replaced; restoring the set-up")
-            wait(schema.initialise(store))
+            run_sync(schema.initialise(store))
             uuids = self._uuids()
             self._restore(seen, {name for name in uuids if uuids[name] != seen.uuids.get(name)})
-        wait(schema.require_format(store))
+        run_sync(schema.require_format(store))
         listed = {"_id": {"$type": "string"}, "allowed": {"$type": "bool"}}
         allowlist = {it["_id"]: it["allowed"] for it in store.tenants.find(listed, {"allowed": 1})}
-        setup = Setup(uuids, wait(read_switches(store)), allowlist)
+        setup = Setup(uuids, run_sync(read_switches(store)), allowlist)
         # What was read across a drop is the emptiness that it left.
         if self._uuids() == uuids:
             self.seen = setup
 
     def _uuids(self) -> dict[str, object]:
-        found = wait(schema.collections(self._store))
+        found = run_sync(schema.collections(self._store))
         for name, collection in found.items():
             if name.startswith(self._store.prefix) and collection["options"].get("capped"):
                 raise InvalidConfiguration(

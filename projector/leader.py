@@ -10,9 +10,10 @@ from pymongo.errors import PyMongoError
 
 from truetally.core.errors import LeaseLost
 from truetally.core.times import ClusterTime
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Session
 from truetally.store import clock, lease
-from truetally.store.driver import wait
-from truetally.store.store import Session, Store
+from truetally.store.store import Store
 from truetally.store.transactions import transact
 
 T = TypeVar("T")
@@ -41,14 +42,14 @@ class Leader:
         session = store.client.start_session(causal_consistency=False)
         generation = None
         try:
-            generation = wait(lease.acquire(store, holder, session))
+            generation = run_sync(lease.acquire(store, holder, session))
         finally:
             if generation is None:
                 session.end_session()
         return None if generation is None else cls(store, holder, generation, session)
 
     def renew(self) -> None:
-        if not wait(lease.renew(self.store, self._holder, self._generation)):
+        if not run_sync(lease.renew(self.store, self._holder, self._generation)):
             raise _lost()
 
     def end(self) -> None:
@@ -62,7 +63,7 @@ class Leader:
         self.end()
         with self._writing, suppress(PyMongoError):
             try:
-                wait(lease.release(self.store, self._holder, self._generation))
+                run_sync(lease.release(self.store, self._holder, self._generation))
             finally:
                 self._session.end_session()
 
@@ -84,7 +85,7 @@ class Leader:
 
         with self._writing:
             self.check()
-            return wait(transact(self.store, fenced, self._session, can_shrink=True))
+            return run_sync(transact(self.store, fenced, self._session, can_shrink=True))
 
     def note_position(self, position: ClusterTime) -> None:
         with self._folded:
@@ -100,7 +101,7 @@ class Leader:
 
     def fold_to_now(self, seconds: float | None = None) -> bool:
         """Waits until every write so far is folded. False if that takes longer than `seconds`."""
-        now = wait(clock.now(self.store))
+        now = run_sync(clock.now(self.store))
         deadline = None if seconds is None else time.monotonic() + seconds
         with self._folded:
             while self.position < now:

@@ -15,6 +15,9 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.lifecycle import TRANSITIONS, Lifecycle, Step
 from truetally.core.times import ClusterTime, format_time, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import Code
+from truetally.mongo.queries import Document, Session
 from truetally.projector.comparison import Comparison, Difference, Superseded, compare
 from truetally.projector.fold import distrust
 from truetally.projector.history.checkpoints import request_checkpoint
@@ -22,11 +25,8 @@ from truetally.projector.leader import Leader
 from truetally.store import clock, metrics
 from truetally.store.controls import Controls, read_controls
 from truetally.store.cursor import StreamBroken
-from truetally.store.driver import wait
-from truetally.store.failures import Code
 from truetally.store.recount import Scan
 from truetally.store.rows import Applied, add_to_rows
-from truetally.store.store import Document, Session
 from truetally.store.switches import read_switches
 from truetally.store.tenants import read_build, read_tenants, transition
 
@@ -75,8 +75,8 @@ class _Reconcile:
 
     def run(self, scan: Scan | None) -> None:
         store, leader = self._store, self._leader
-        now = wait(clock.now(store))
-        controls = wait(read_controls(store, self._tenant, now))
+        now = run_sync(clock.now(store))
+        controls = run_sync(read_controls(store, self._tenant, now))
         claimed, checked = self._choose(controls)
         if checked and not leader.fold_to_now(_FOLD_WAIT_SECONDS):
             checked = []
@@ -85,11 +85,11 @@ class _Reconcile:
         if claimed:
             leader.transact(partial(self._claim, claimed, now))
         # On shards, rows can be compared only at a position of the projector's own choosing.
-        is_routed = wait(clock.is_routed(store))
+        is_routed = run_sync(clock.is_routed(store))
         if is_routed and claimed and not leader.fold_to_now(_FOLD_WAIT_SECONDS):
             raise Superseded
         if scan:
-            wait(scan.read(leader.position if is_routed else None))
+            run_sync(scan.read(leader.position if is_routed else None))
             leader.fold_to_now()
         found = compare(leader, self._tenant, [*claimed, *checked], scan)
         epochs = dict(found.epochs)
@@ -129,8 +129,11 @@ class _Reconcile:
     def _claim(self, families: list[str], floor: ClusterTime, session: Session) -> None:
         """From here on, the fold adds the changes above the floor to whatever the rows hold."""
         store = self._store
-        build, switches = wait(read_build(store, session)), wait(read_switches(store, session))
-        state = wait(read_tenants(store, self._selector, session)).get(self._tenant)
+        build, switches = (
+            run_sync(read_build(store, session)),
+            run_sync(read_switches(store, session)),
+        )
+        state = run_sync(read_tenants(store, self._selector, session)).get(self._tenant)
         position = store.control.find_one({"_id": "position"}, session=session) or {}
         if (
             position.get("time") is None
@@ -168,7 +171,7 @@ class _Reconcile:
 
     def _add(self, epochs: dict[str, int], chunk: Difference, session: Session) -> None:
         self._require("finish", epochs, session)
-        if wait(add_to_rows(self._store, session, chunk)).oversized:
+        if run_sync(add_to_rows(self._store, session, chunk)).oversized:
             raise Superseded
 
     def _finish(
@@ -184,7 +187,7 @@ class _Reconcile:
 
     def _require(self, step: Step, epochs: dict[str, int], session: Session) -> None:
         """The lease alone would let a difference apply twice, or to rows it was not made for."""
-        state = wait(read_tenants(self._store, self._selector, session)).get(self._tenant)
+        state = run_sync(read_tenants(self._store, self._selector, session)).get(self._tenant)
         for name, epoch in epochs.items():
             family = state and state.families[name]
             if not family or family.epoch != epoch or family.lifecycle not in TRANSITIONS[step][0]:

@@ -5,11 +5,12 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from truetally.core.lifecycle import Lifecycle
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
-from truetally.store.driver import wait
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import read_build
 
@@ -22,7 +23,7 @@ _REST_FACTOR = 10
 
 def unfresh_tenants(store: Store) -> list[str]:
     """Those that are enabled and have a family to reconcile."""
-    switches, build = wait(read_switches(store)), wait(read_build(store))
+    switches, build = run_sync(read_switches(store)), run_sync(read_build(store))
     signs: list[Document] = []
     for name in filter(switches.writes, store.catalogue.definitions):
         signs.append({f"families.{name}.lifecycle": {"$ne": Lifecycle.FRESH.value}})
@@ -52,7 +53,7 @@ class Repairs:
             return
         leader.needs_repairs.clear()
         self._next_sweep = 0.0
-        tenants, eras = unfresh_tenants(leader.store), wait(read_build(leader.store)).eras
+        tenants, eras = unfresh_tenants(leader.store), run_sync(read_build(leader.store)).eras
         # A new era is new work, whatever became of the last.
         kept = self._retries if eras == self._eras else {}
         self._retries, self._eras = {it: kept[it] for it in tenants if it in kept}, eras

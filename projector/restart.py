@@ -6,12 +6,13 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.errors import MissingPrivilege
 from truetally.core.times import ClusterTime, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import is_denied
+from truetally.mongo.queries import Document, Session
 from truetally.projector.leader import Leader
 from truetally.store import clock, ledger, metrics, schema
 from truetally.store.controls import Position
-from truetally.store.driver import wait
-from truetally.store.failures import is_denied
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.switches import new_eras
 from truetally.store.tenants import read_build
 
@@ -20,13 +21,13 @@ log = logging.getLogger("truetally.projector")
 
 def trusted_position(leader: Leader) -> Position:
     store = leader.store
-    wait(schema.require_format(store))
-    position, build = _read_position(store), wait(read_build(store))
+    run_sync(schema.require_format(store))
+    position, build = _read_position(store), run_sync(read_build(store))
     if position.time is None:
         restart(leader, build.cause or "first-start")
-    elif not schema.same_identity(build.identity, wait(schema.identity(store))):
+    elif not schema.same_identity(build.identity, run_sync(schema.identity(store))):
         restart(leader, "source-changed")
-    elif position.time > wait(clock.now(store)):
+    elif position.time > run_sync(clock.now(store)):
         restart(leader, "foreign-position")
     elif build.definitions != store.catalogue.definitions:
         leader.transact(lambda session: _adopt_definitions(store, session))
@@ -49,10 +50,10 @@ def restart(leader: Leader, cause: str) -> None:
     if _read_position(store).time is not None:
         leader.transact(lambda session: _start_eras(store, session, {"cause": cause}, None))
     _restore_setup(store)
-    identity, now = wait(schema.identity(store)), wait(clock.now(store))
+    identity, now = run_sync(schema.identity(store)), run_sync(clock.now(store))
     # Settling is not fenced. It is safe if the term outlasted `now`: a successor starts later.
     leader.transact(lambda session: None)
-    wait(ledger.settle_visible(store, now))
+    run_sync(ledger.settle_visible(store, now))
     _forget_future_revisions(store, now)
     build = {"identity": identity, "definitions": store.catalogue.definitions, "cause": cause}
     leader.transact(lambda session: _start_eras(store, session, build, to_timestamp(now)))
@@ -68,11 +69,11 @@ def _forget_future_revisions(store: Store, now: ClusterTime) -> None:
 
 def _restore_setup(store: Store) -> None:
     try:
-        wait(schema.initialise(store))
+        run_sync(schema.initialise(store))
     except OperationFailure as error:
         if not is_denied(error):
             raise
-        if not schema.has_images(wait(schema.collections(store)).get(store.source.name)):
+        if not schema.has_images(run_sync(schema.collections(store)).get(store.source.name)):
             raise MissingPrivilege(
                 f"{store.source.name} has lost its pre- and post-images, and this user may not "
                 "turn them on. Reads are live until an administrator runs `truetally init`."
@@ -80,7 +81,7 @@ def _restore_setup(store: Store) -> None:
 
 
 def _start_eras(store: Store, session: Session, build: Document, time: object) -> None:
-    families = {*wait(read_build(store, session)).eras, *store.catalogue.definitions}
+    families = {*run_sync(read_build(store, session)).eras, *store.catalogue.definitions}
     update = {"$set": {**build, **new_eras(families)}}
     store.control.update_one({"_id": "build"}, update, session=session)
     position = {"$set": {"time": time, "token": None, "controls_changed": time}}
@@ -89,7 +90,7 @@ def _start_eras(store: Store, session: Session, build: Document, time: object) -
 
 def _adopt_definitions(store: Store, session: Session) -> None:
     """Only the families that differ lose their rows. That includes those this catalogue lacks."""
-    old, new = wait(read_build(store, session)).definitions, store.catalogue.definitions
+    old, new = run_sync(read_build(store, session)).definitions, store.catalogue.definitions
     changed = [name for name in {*old, *new} if old.get(name) != new.get(name)]
     update = {"$set": {"definitions": new, "cause": "definition", **new_eras(changed)}}
     store.control.update_one({"_id": "build"}, update, session=session)

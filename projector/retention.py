@@ -3,9 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from truetally.mongo.queries import Document, Session
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 _BATCH = 1_000
 _RECLAIMABLE = {"pending": {"$exists": False}, "pinned": {"$exists": False}}

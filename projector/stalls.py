@@ -3,12 +3,12 @@
 import logging
 
 from truetally.core.errors import TruetallyError
+from truetally.mongo.failures import is_denied, is_outage, is_too_large, is_transient
 from truetally.projector.fold import TooManyRows
 from truetally.projector.health import Health
 from truetally.projector.leader import Leader
 from truetally.projector.restart import restart
 from truetally.projector.tailer import Tailer
-from truetally.store.failures import is_denied, is_outage, is_too_large, is_transient
 
 log = logging.getLogger("truetally.projector")
 

@@ -8,8 +8,11 @@ from operator import itemgetter
 from pymongo.errors import PyMongoError
 
 from truetally.core.classifier import Classifier
-from truetally.core.moves import Change
+from truetally.core.deltas import Change
 from truetally.core.times import SECOND, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import is_too_large
+from truetally.mongo.queries import Session
 from truetally.projector.backlog import Backlog
 from truetally.projector.cuts import Cuts
 from truetally.projector.fold import Batch, PositionMoved, TooManyRows, fold
@@ -19,9 +22,6 @@ from truetally.projector.leader import Leader
 from truetally.projector.restart import restart, trusted_position
 from truetally.store import metrics
 from truetally.store.cursor import Cursor, Event, StreamBroken, weight
-from truetally.store.driver import wait
-from truetally.store.failures import is_too_large
-from truetally.store.store import Session
 from truetally.store.tenants import read_build
 
 log = logging.getLogger("truetally.projector")
@@ -47,7 +47,7 @@ class Tailer:
             return
         cursor = Cursor(self._store, position.time, folding=True)
         try:
-            wait(cursor.open(position.token, _AWAIT_MS))
+            run_sync(cursor.open(position.token, _AWAIT_MS))
             self._leader.note_position(position.time)
             self._health.note_poll(position.time, is_caught_up=False)
             self._follow(cursor)
@@ -57,21 +57,21 @@ class Tailer:
         except PositionMoved:
             log.info("the position was moved; opening the stream there")
         finally:
-            wait(cursor.close())
+            run_sync(cursor.close())
 
     def _follow(self, cursor: Cursor) -> None:
         config, saved, saved_at = self._store.config, cursor.through, time.monotonic()
         events: list[Event] = []
         size, backlog, still_seconds = 0, None, 0.0
         cuts = Cuts(self._store) if cursor.is_routed else None
-        is_whole, identity = cuts is None, wait(read_build(self._store)).identity
+        is_whole, identity = cuts is None, run_sync(read_build(self._store)).identity
         # Lease renewals move the stream on. A cursor outlives a step-down, even on a member that
         # is cut off from the rest, and then stands still without an error.
         while still_seconds < max(config.lease_seconds, _MIN_STILL_SECONDS):
             self._leader.check()
             # Under steady writes no batch is empty, so stop at what the server last reported.
             before, reported, asked_at = cursor.through, cursor.server_time, time.monotonic()
-            arrived = wait(cursor.poll(reported))
+            arrived = run_sync(cursor.poll(reported))
             is_still = cursor.is_drained and cursor.through == before
             still_seconds = still_seconds + time.monotonic() - asked_at if is_still else 0.0
             events += arrived
@@ -81,7 +81,7 @@ class Tailer:
             is_full = len(events) >= config.max_fold_events or size >= config.max_fold_bytes
             through = cursor.through
             if cuts:
-                wait(cursor.require_identity(identity))
+                run_sync(cursor.require_identity(identity))
                 cuts.look(through, events, not is_whole or self._leader.wanted > saved)
                 through = through if is_full and cuts.latest <= saved else cuts.latest
             is_wanted = not is_whole or saved < self._leader.wanted <= through

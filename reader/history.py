@@ -20,12 +20,13 @@ from truetally.core.errors import (
 )
 from truetally.core.selection import Selection
 from truetally.core.times import format_time, parse_time
+from truetally.mongo.queries import Document, read_at
 from truetally.reader.bundle import Answer, Bundle, parse_json
 from truetally.reader.permissions import Permissions
 from truetally.store import history
 from truetally.store.config import Config
 from truetally.store.observation import Observation
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 
 _DAY = timedelta(days=1)
 _REMEDIES = {

@@ -10,6 +10,9 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.tenant import TenantId
 from truetally.core.times import format_time
+from truetally.mongo.connection import AnyDatabase
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.reader.bundle import Bundle
 from truetally.reader.export import Export, Format
 from truetally.reader.history import Archive, HistoryPage, Place, check_limit
@@ -19,11 +22,10 @@ from truetally.reader.query import Query
 from truetally.reader.selections import Selections, resolve
 from truetally.store import jobs, metrics
 from truetally.store.config import Config
-from truetally.store.driver import wait
 from truetally.store.history import labels_of
 from truetally.store.observation import Observation
 from truetally.store.observer import Observer
-from truetally.store.store import AnyDatabase, Document, Store
+from truetally.store.store import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -203,7 +205,7 @@ def _blocking(
 ) -> Callable[Concatenate["Reader", P], T]:
     @wraps(method)
     def run(reader: "Reader", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return wait(method(reader._inner, *args, **kwargs))
+        return run_sync(method(reader._inner, *args, **kwargs))
 
     return run
 
@@ -235,7 +237,7 @@ class Reader:
         timeout: float | None = None,
     ) -> Notifications:
         """Subscribes at once. Iteration ends after `timeout` seconds without a notification."""
-        subscription = wait(self._inner.subscribe(tenant, caller=caller, after=after))
+        subscription = run_sync(self._inner.subscribe(tenant, caller=caller, after=after))
         return Notifications(subscription, timeout)
 
     def __enter__(self) -> Self:

@@ -3,8 +3,8 @@
 from weakref import WeakKeyDictionary
 
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.mongo.driver import maybe_await
 from truetally.store import shards
-from truetally.store.driver import done
 from truetally.store.store import Store
 
 _CONFIRM_MS = 5_000
@@ -14,7 +14,7 @@ _ROUTED: WeakKeyDictionary[Store, bool] = WeakKeyDictionary()
 async def is_routed(store: Store) -> bool:
     """Whether this is a sharded cluster. Unlike `is_sharded`, right before any contact too."""
     if store not in _ROUTED:
-        hello = await done(store.database.command("hello"))
+        hello = await maybe_await(store.database.command("hello"))
         _ROUTED[store] = hello.get("msg") == "isdbgrid"
     return _ROUTED[store]
 
@@ -35,11 +35,13 @@ async def now(store: Store) -> ClusterTime:
     """Taken outside any transaction: inside one, a snapshot can be ahead of the stream."""
     find = {"find": store.control.name, "filter": {"_id": "format"}, "singleBatch": True}
     if is_sole_member(store):
-        reply = await done(store.database.command({**find, "readConcern": {"level": "snapshot"}}))
+        reply = await maybe_await(
+            store.database.command({**find, "readConcern": {"level": "snapshot"}})
+        )
         # A collection that is missing has no snapshot.
         return from_timestamp(reply["cursor"].get("atClusterTime") or reply["operationTime"])
     if await is_routed(store):
         return await shards.barrier(store)
     # A deposed primary serves majority reads until it notices. It cannot serve this one.
     confirmed = {**find, "readConcern": {"level": "linearizable"}, "maxTimeMS": _CONFIRM_MS}
-    return from_timestamp((await done(store.database.command(confirmed)))["operationTime"])
+    return from_timestamp((await maybe_await(store.database.command(confirmed)))["operationTime"])

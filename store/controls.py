@@ -16,8 +16,9 @@ from truetally.core.footprint import CODEC
 from truetally.core.keys import digest, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle, worst
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.mongo.queries import Document, read_at
 from truetally.store.schema import check_format
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 from truetally.store.switches import Switches
 from truetally.store.tenants import OVER_CAPACITY, Build, TenantState
 

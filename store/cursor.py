@@ -10,15 +10,16 @@ from bson.errors import BSONError
 from pymongo.errors import PyMongoError
 
 from truetally.core.classifier import Image, image_of
+from truetally.core.deltas import Change
 from truetally.core.footprint import CODEC
-from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import is_stream_lost
+from truetally.mongo.queries import Document
 from truetally.store.clock import is_routed
-from truetally.store.driver import done
-from truetally.store.failures import is_stream_lost
 from truetally.store.pipelines import parse_image
 from truetally.store.schema import identity, same_identity
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.stream_filter import WRITES, pipeline
 
 # With no wait at all, a router answers before its shards have, and is asked again in a spin.
@@ -113,7 +114,7 @@ class Cursor:
         self._session = self._store.client.start_session(causal_consistency=False)
         self.token = token
         try:
-            self._stream = await done(
+            self._stream = await maybe_await(
                 self._store.database.watch(
                     pipeline(self._store, self._folding, self.is_routed),
                     full_document="whenAvailable",
@@ -132,9 +133,9 @@ class Cursor:
     async def close(self) -> None:
         with suppress(PyMongoError):
             if self._stream is not None:
-                await done(self._stream.close())
+                await maybe_await(self._stream.close())
             if self._session is not None:
-                await done(self._session.end_session())
+                await maybe_await(self._session.end_session())
         self._stream = self._session = None
 
     @property

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from pymongo.errors import PyMongoError
 
+from truetally.core.deltas import Change
 from truetally.core.lifecycle import FallbackReason
-from truetally.core.moves import Change
 from truetally.core.times import NEVER, ClusterTime
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import is_denied
+from truetally.mongo.queries import Document
 from truetally.store import clock, shards
 from truetally.store.controls import Position
 from truetally.store.cursor import Cursor, Event, StreamBroken, weight
-from truetally.store.driver import done
-from truetally.store.failures import is_denied
 from truetally.store.rounds import Rounds
 from truetally.store.schema import identity, require_format, same_identity
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 Buffer = dict[str, list[Event]]
 
@@ -162,7 +163,9 @@ class Feed:
         """Reading the rows again is cheaper than reading a backlog that they already hold."""
         if self._moment is None:
             await require_format(self._store)
-        position = Position.parse(await done(self._store.control.find_one({"_id": "position"})))
+        position = Position.parse(
+            await maybe_await(self._store.control.find_one({"_id": "position"}))
+        )
         if position.time and (self._moment is None or position.time > self._moment.at):
             await self._start_over(FallbackReason.STREAM_BEHIND, position.time)
         elif self._moment is None or self._behind_bytes > self._store.config.max_buffer_bytes:

@@ -20,11 +20,12 @@ from truetally.core.footprint import CODEC
 from truetally.core.keys import digest, to_json
 from truetally.core.selection import Selection, scope_of
 from truetally.core.times import SECOND, parse_time
+from truetally.mongo.queries import Document
 from truetally.store.config import KIB, MIB
 from truetally.store.controls import Controls
 from truetally.store.observation import Observation
 from truetally.store.schema import FORMAT_VERSION
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 Reason = Literal["compacted", "damaged", "incompatible"]
 

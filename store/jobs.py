@@ -6,15 +6,16 @@ from uuid import uuid4
 
 from pymongo import ReturnDocument
 
-from truetally.store.driver import done
-from truetally.store.store import Document, Store
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document
+from truetally.store.store import Store
 
 UNFINISHED = {"state": {"$in": ["queued", "running"]}}
 
 
 async def submit(store: Store, kind: str, tenant: str | None, **options: Any) -> Document:
     """Joins an equal job that has not started, so requests cannot pile up."""
-    job: Document = await done(
+    job: Document = await maybe_await(
         store.jobs.find_one_and_update(
             {"state": "queued", "kind": kind, "tenant": tenant, "options": options},
             {"$setOnInsert": {"_id": uuid4().hex, "created_at": datetime.now(UTC)}},
@@ -26,7 +27,7 @@ async def submit(store: Store, kind: str, tenant: str | None, **options: Any) ->
 
 
 async def find_job(store: Store, job_id: str) -> Document | None:
-    job: Document | None = await done(store.jobs.find_one({"_id": {"$eq": job_id}}))
+    job: Document | None = await maybe_await(store.jobs.find_one({"_id": {"$eq": job_id}}))
     return job
 
 
@@ -34,7 +35,9 @@ async def update_job(store: Store, job_id: str, **fields: Any) -> bool:
     """False once the job is finished or cancelled."""
     if fields.get("state") in ("done", "failed", "cancelled"):
         fields["finished_at"] = datetime.now(UTC)
-    result = await done(store.jobs.update_one({"_id": job_id, **UNFINISHED}, {"$set": fields}))
+    result = await maybe_await(
+        store.jobs.update_one({"_id": job_id, **UNFINISHED}, {"$set": fields})
+    )
     return bool(result.matched_count)
 
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
-from truetally.store.driver import done
-from truetally.store.failures import Code
-from truetally.store.store import Document, Session, Store
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import Code
+from truetally.mongo.queries import Document, Session
+from truetally.store.store import Store
 
 log = logging.getLogger("truetally.projector")
 
@@ -33,9 +34,9 @@ async def acquire(store: Store, holder: str, session: Session) -> int | None:
     """
     if await current_holder(store) not in (None, holder):
         return None
-    position = await done(store.control.find_one({"_id": "position"})) or {}
+    position = await maybe_await(store.control.find_one({"_id": "position"})) or {}
     with suppress(DuplicateKeyError):
-        await done(store.leases.update_one(_LEASE, {"$setOnInsert": {"holder": None}}, True))
+        await maybe_await(store.leases.update_one(_LEASE, {"$setOnInsert": {"holder": None}}, True))
     sessions = {"$concatArrays": [{"$ifNull": ["$sessions", []]}, [session.session_id]]}
     # Counting from 1 again after a drop would repeat the generation of a leader that still runs.
     last = {"$ifNull": ["$generation", {"$toLong": "$$NOW"}]}
@@ -46,7 +47,7 @@ async def acquire(store: Store, holder: str, session: Session) -> int | None:
         "sessions": {"$slice": [sessions, -_SESSIONS_KEPT]},
     }
     free = {**_LEASE, "$or": [{"holder": holder}, {"$expr": {"$lte": ["$expires_at", "$$NOW"]}}]}
-    lease = await done(
+    lease = await maybe_await(
         store.leases.find_one_and_update(
             free, [{"$set": taken}], return_document=ReturnDocument.AFTER
         )
@@ -68,7 +69,9 @@ async def _take_over(store: Store, lease: Document, session: Session) -> bool:
     if earlier:
         # A driver reuses session ids, so a later kill could hit unrelated work.
         held = _held(holder, generation)
-        await done(store.leases.update_one(held, {"$set": {"sessions": [session.session_id]}}))
+        await maybe_await(
+            store.leases.update_one(held, {"$set": {"sessions": [session.session_id]}})
+        )
     return True
 
 
@@ -77,7 +80,9 @@ async def _fence(store: Store, generation: int, patience_ms: int) -> bool:
     position = {"_id": "position"}
     update = {"$max": {"generation": generation}}
     try:
-        await done(store.control.find_one_and_update(position, update, maxTimeMS=patience_ms))
+        await maybe_await(
+            store.control.find_one_and_update(position, update, maxTimeMS=patience_ms)
+        )
     except OperationFailure as error:
         if error.code != Code.MAX_TIME_EXPIRED:
             raise
@@ -89,7 +94,7 @@ async def _kill(store: Store, sessions: list[Document]) -> None:
     # With an empty list, the command would end every session of this user.
     if sessions:
         try:
-            await done(store.client.admin.command("killSessions", sessions))
+            await maybe_await(store.client.admin.command("killSessions", sessions))
         except OperationFailure as error:
             # Some hosted servers refuse the command. The transaction then ends at its lifetime.
             log.warning("cannot end an earlier leader's transaction", extra={"error": str(error)})
@@ -101,16 +106,18 @@ def _held(holder: str, generation: int) -> Document:
 
 async def renew(store: Store, holder: str, generation: int) -> bool:
     held = _held(holder, generation)
-    result = await done(store.leases.update_one(held, [{"$set": {"expires_at": _expiry(store)}}]))
+    result = await maybe_await(
+        store.leases.update_one(held, [{"$set": {"expires_at": _expiry(store)}}])
+    )
     return bool(result.matched_count)
 
 
 async def release(store: Store, holder: str, generation: int) -> None:
     held = _held(holder, generation)
-    await done(store.leases.update_one(held, {"$unset": {"expires_at": "", "sessions": ""}}))
+    await maybe_await(store.leases.update_one(held, {"$unset": {"expires_at": "", "sessions": ""}}))
 
 
 async def current_holder(store: Store) -> str | None:
     held = {**_LEASE, "$expr": {"$gt": ["$expires_at", "$$NOW"]}}
-    lease = await done(store.leases.find_one(held))
+    lease = await maybe_await(store.leases.find_one(held))
     return lease and str(lease["holder"])

@@ -6,12 +6,13 @@ from typing import Any
 
 from pymongo import UpdateMany
 
+from truetally.core.deltas import Deltas
 from truetally.core.keys import spell
-from truetally.core.moves import Moves
 from truetally.core.times import ClusterTime, format_time, from_timestamp, to_timestamp
-from truetally.store.driver import batches, done
+from truetally.mongo.driver import batches, maybe_await
+from truetally.mongo.queries import Document, Session, cursor_at, listed, read_at
 from truetally.store.rows import describe
-from truetally.store.store import Document, Session, Store, cursor_at, listed, read_at
+from truetally.store.store import Store
 
 _SETTLED = {"$unset": {"pending": ""}}
 
@@ -21,7 +22,7 @@ def new_entry(
     entry_id: object,
     reason: str,
     tenants: Iterable[str],
-    moves: Moves | None,
+    moves: Deltas | None,
     **provenance: Any,
 ) -> Document:
     """`moves` is None where they are not known: `declared` reads are then live until the fold.
@@ -75,7 +76,7 @@ async def settle(
     chunks = [ids[start : start + 1000] for start in range(0, len(ids), 1000)]
     if chunks:
         writes = [UpdateMany({"_id": {"$in": chunk}}, update) for chunk in chunks]
-        await done(store.ledger.bulk_write(writes, session=session))
+        await maybe_await(store.ledger.bulk_write(writes, session=session))
 
 
 async def settle_visible(store: Store, at: ClusterTime) -> None:

@@ -5,16 +5,17 @@ from typing import TypeVar
 
 from truetally.core.catalogue import Target
 from truetally.core.classifier import UNCLASSIFIED_ROW
+from truetally.core.deltas import Rows
 from truetally.core.family import Values
 from truetally.core.lifecycle import FallbackReason, Lifecycle
-from truetally.core.moves import Rows
 from truetally.core.render import Renderer
 from truetally.core.selection import Selection
 from truetally.core.times import ClusterTime
+from truetally.mongo.queries import Document
 from truetally.store.feed import Unprovable
 from truetally.store.recount import Tally, plan_scans, recount
 from truetally.store.snapshot import Snapshot, Tail, load_rows
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 T = TypeVar("T")
 

@@ -10,18 +10,18 @@ from cachetools import LRUCache
 from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 
 from truetally.core.classifier import Classifier
+from truetally.core.deltas import Change
 from truetally.core.errors import (
     InvalidSettings,
     StatisticsBundleSnapshotUnavailable,
     StatisticsUnavailable,
 )
 from truetally.core.lifecycle import FallbackReason
-from truetally.core.moves import Change
 from truetally.core.times import ClusterTime
+from truetally.mongo.failures import explain, is_lasting
 from truetally.store import clock
 from truetally.store.controls import read_controls
 from truetally.store.cursor import transaction_of
-from truetally.store.failures import explain, is_lasting
 from truetally.store.feed import Feed, Moment, Unprovable
 from truetally.store.observation import Observation
 from truetally.store.rounds import Rounds

@@ -6,7 +6,7 @@ from typing import Any
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Image, make_image
 from truetally.core.footprint import Tree
-from truetally.store.store import Document
+from truetally.mongo.queries import Document
 
 
 def pruned(value: str, tree: Tree) -> Any:

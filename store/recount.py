@@ -9,15 +9,16 @@ import bson
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier, Image, Outcome
+from truetally.core.deltas import Change, Deltas, Rows
 from truetally.core.footprint import CLASSIFIER_CODEC
 from truetally.core.keys import add_buckets, encode_partition, spell
-from truetally.core.moves import Change, Moves, Rows
 from truetally.core.times import ClusterTime, to_timestamp
+from truetally.mongo.driver import batches, maybe_await
+from truetally.mongo.queries import SIMPLE, Document, snapshot_at
 from truetally.store import clock
 from truetally.store.cursor import Cursor, exact_id
-from truetally.store.driver import batches, done
 from truetally.store.pipelines import image_expression, image_parts, parse_image, tenant_filter
-from truetally.store.store import SIMPLE, Document, Store, snapshot_at
+from truetally.store.store import Store
 from truetally.store.stream_order import per_document
 
 MAX_EXAMPLES = 10
@@ -54,7 +55,7 @@ class Tally:
         self._tenant = tenant
         self._classifier = classifier = Classifier(catalogue, families)
         # Documents are kept apart by the families that cannot classify them.
-        self._moves: defaultdict[frozenset[str], Moves] = defaultdict(lambda: Moves(classifier))
+        self._moves: defaultdict[frozenset[str], Deltas] = defaultdict(lambda: Deltas(classifier))
         self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
         self._examples: dict[tuple[frozenset[str], str | None], list[Document]] = {}
 
@@ -91,7 +92,7 @@ class Tally:
     def has_faults(self) -> bool:
         return bool(self._faulty)
 
-    def all_moves(self) -> Collection[Moves]:
+    def all_moves(self) -> Collection[Deltas]:
         return self._moves.values()
 
     def visible(self, closure: frozenset[str], hidden: Collection[str]) -> Rows:
@@ -142,9 +143,9 @@ async def _grouped(
         group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
     pipeline = [{"$match": tenant_filter(catalogue, tenant)}, {"$group": group}]
     options = {"allowDiskUse": True, "batchSize": _BATCH_SIZE, **snapshot_at(at)}
-    cursor = await done(store.source.aggregate_raw_batches(pipeline, **options))
+    cursor = await maybe_await(store.source.aggregate_raw_batches(pipeline, **options))
     # The server starts on a raw cursor only when its first batch is asked for.
-    return await done(cursor.to_list(1)), cursor
+    return await maybe_await(cursor.to_list(1)), cursor
 
 
 class Scan:
@@ -170,7 +171,9 @@ class Scan:
         shared: dict[Image | None, Image | None] = {}
         # After an election, a majority read alone could be from before the replay's start.
         since = {"level": "majority", "afterClusterTime": to_timestamp(self._through)}
-        cursor = await done(store.source.aggregate(pipeline, collation=SIMPLE, readConcern=since))
+        cursor = await maybe_await(
+            store.source.aggregate(pipeline, collation=SIMPLE, readConcern=since)
+        )
         async for documents in batches(cursor):
             for document in documents:
                 image = parse_image(catalogue, document["image"])

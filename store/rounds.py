@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from truetally.store.driver import Driver
+from truetally.mongo.driver import Driver
 
 T = TypeVar("T")
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import orjson
 from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
+from truetally.core.deltas import RowId
 from truetally.core.keys import Buckets, add_buckets, decode_key
-from truetally.core.moves import RowId
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session, listed
 from truetally.store.config import Config
-from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store, listed
+from truetally.store.store import Store
 
 _INT64 = 1 << 63
 _BYTES_PER_BUCKET = 10
@@ -102,7 +103,7 @@ async def add_to_rows(store: Store, session: Session, moves: Mapping[RowId, Buck
         elif moves[row]:
             writes.append(UpdateOne(selector, _patch(buckets, moves[row])))
     if writes:
-        await done(store.rows.bulk_write(writes, ordered=False, session=session))
+        await maybe_await(store.rows.bulk_write(writes, ordered=False, session=session))
     return applied
 
 

@@ -10,10 +10,11 @@ from truetally.core.errors import (
     UnsupportedFormat,
     UnsupportedServer,
 )
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import NEEDS_REPLICA_SET, Code, is_denied
+from truetally.mongo.queries import SIMPLE, Document, listed
 from truetally.store.clock import is_sharded
-from truetally.store.driver import done
-from truetally.store.failures import NEEDS_REPLICA_SET, Code, is_denied
-from truetally.store.store import SIMPLE, Document, Store, listed
+from truetally.store.store import Store
 
 FORMAT_VERSION = 1
 WIRE_VERSION_OF_7_0 = 21
@@ -106,14 +107,14 @@ def check_format(store: Store, stamp: Document | None) -> None:
 
 
 async def require_format(store: Store) -> None:
-    stamp = await done(store.control.find_one({"_id": "format"}))
+    stamp = await maybe_await(store.control.find_one({"_id": "format"}))
     if stamp is None:
         await check_server(store)
     check_format(store, stamp)
 
 
 async def check_server(store: Store) -> None:
-    hello = await done(store.database.command("hello"))
+    hello = await maybe_await(store.database.command("hello"))
     if "setName" not in hello and hello.get("msg") != "isdbgrid":
         raise UnsupportedServer(NEEDS_REPLICA_SET)
     if hello["maxWireVersion"] < WIRE_VERSION_OF_7_0:
@@ -169,21 +170,25 @@ def _serves(have: Document, wanted: Document) -> bool:
 async def initialise(store: Store) -> list[Document]:
     """Creates whatever is missing, and returns the commands that it ran."""
     await check_server(store)
-    stamp = await done(store.control.find_one({"_id": "format"}))
+    stamp = await maybe_await(store.control.find_one({"_id": "format"}))
     if stamp is not None:
         check_format(store, stamp)
     commands = await missing_setup(store)
     with suppress(DuplicateKeyError):
-        await done(store.control.insert_one(installation(store, images_command(store) in commands)))
+        await maybe_await(
+            store.control.insert_one(installation(store, images_command(store) in commands))
+        )
     for command in commands:
         try:
-            await done(store.database.command({**command, "writeConcern": {"w": "majority"}}))
+            await maybe_await(
+                store.database.command({**command, "writeConcern": {"w": "majority"}})
+            )
         except OperationFailure as error:
             if error.code != Code.NAMESPACE_EXISTS:
                 raise
     for document in control_documents(store):
         with suppress(DuplicateKeyError):
-            await done(store.control.insert_one(document))
+            await maybe_await(store.control.insert_one(document))
     return commands
 
 
@@ -209,8 +214,8 @@ def same_identity(one: Document | None, other: Document | None) -> bool:
 async def _cluster_id(store: Store) -> object:
     try:
         if is_sharded(store):
-            return (await done(store.client["config"]["version"].find_one()))["clusterId"]
-        reply = await done(store.client.admin.command("replSetGetConfig"))
+            return (await maybe_await(store.client["config"]["version"].find_one()))["clusterId"]
+        reply = await maybe_await(store.client.admin.command("replSetGetConfig"))
         return reply["config"]["settings"]["replicaSetId"]
     except OperationFailure as error:
         if is_denied(error):

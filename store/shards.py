@@ -12,8 +12,9 @@ from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
-from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store, listed
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session, listed
+from truetally.store.store import Store
 
 _CONFIRM_MS = 5_000
 _LOCAL = ReadConcern("local")
@@ -78,15 +79,15 @@ async def _write_no_ops(store: Store, collections: list[Any]) -> ClusterTime:
 async def _commit_nothing(store: Store, names: list[str]) -> ClusterTime:
     session = store.client.start_session(causal_consistency=False)
     try:
-        await done(session.start_transaction(_LOCAL, _MAJORITY, _PRIMARY))
+        await maybe_await(session.start_transaction(_LOCAL, _MAJORITY, _PRIMARY))
         for name in names:
-            await done(store.database.command({"find": name, **_NOTHING}, session=session))
-        await done(session.commit_transaction())
+            await maybe_await(store.database.command({"find": name, **_NOTHING}, session=session))
+        await maybe_await(session.commit_transaction())
         # Each shard's no-op is later than all that the shard had acknowledged.
         return _time_of(session) - 1
     finally:
         with suppress(PyMongoError):
-            await done(session.end_session())
+            await maybe_await(session.end_session())
 
 
 async def settle(store: Store, deadline: float) -> Window | None:
@@ -104,7 +105,7 @@ async def settle(store: Store, deadline: float) -> Window | None:
             waiting &= await _committing(store, session)
         horizon = max(at, _time_of(session))
     finally:
-        await done(session.end_session())
+        await maybe_await(session.end_session())
     await _move_oplogs_past(store, horizon)
     return None if waiting else Window(at, horizon)
 
@@ -122,7 +123,7 @@ async def _move_oplogs_past(store: Store, passed: ClusterTime) -> None:
     everywhere: list[Document] = [{"$currentOp": {"allUsers": True}}, {"$count": "operations"}]
     await listed(_admin(store).aggregate(everywhere, readConcern=after, maxTimeMS=_CONFIRM_MS))
     find = {"find": "version", "readConcern": {"level": "majority", **after}}
-    await done(store.client["config"].command({**find, "maxTimeMS": _CONFIRM_MS}))
+    await maybe_await(store.client["config"].command({**find, "maxTimeMS": _CONFIRM_MS}))
 
 
 def _admin(store: Store) -> Any:

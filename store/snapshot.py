@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from truetally.core.classifier import Classifier
+from truetally.core.deltas import TOTAL, Change, Deltas, RowId, Rows
 from truetally.core.family import DecodedRow
 from truetally.core.keys import add_buckets, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle
-from truetally.core.moves import TOTAL, Change, Moves, RowId, Rows
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.mongo.queries import Document, read_at
 from truetally.store.clock import is_routed
 from truetally.store.controls import Controls, Position
 from truetally.store.cursor import Event, Signal
@@ -17,7 +18,7 @@ from truetally.store.feed import Moment, Unprovable
 from truetally.store.ledger import pending_entries
 from truetally.store.rows import buckets_of, document_id, row_id
 from truetally.store.schema import same_identity
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 from truetally.store.stream_order import is_whole
 
 _IDS_PER_READ = 20_000
@@ -54,7 +55,7 @@ class Snapshot:
         # Never shared: a row loaded into the earlier snapshot may be out of date for this one.
         later.decoded, later.answers = dict(self.decoded), dict(self.answers)
         later.rows = dict(self.rows)
-        moves = Moves(classifier).record(event for event in events if isinstance(event, Change))
+        moves = Deltas(classifier).record(event for event in events if isinstance(event, Change))
         if moves.moved_at:
             later.answers, later.answer_bytes = {}, 0
             later.changed_at = _with_moves(self.changed_at, moves, self.controls.tenant)
@@ -66,7 +67,9 @@ class Snapshot:
         return later
 
 
-def _with_moves(known: dict[str, ClusterTime], moves: Moves, tenant: str) -> dict[str, ClusterTime]:
+def _with_moves(
+    known: dict[str, ClusterTime], moves: Deltas, tenant: str
+) -> dict[str, ClusterTime]:
     return {name: max(time, moves.moved_at.get((tenant, name), 0)) for name, time in known.items()}
 
 
@@ -93,7 +96,7 @@ def new_snapshot(
         min(moment.controls_changed, at),
         *(it.time for it in events if isinstance(it, Signal) and it.kind == "tenant"),
     )
-    moves = Moves(classifier).record(it for it in events if isinstance(it, Change))
+    moves = Deltas(classifier).record(it for it in events if isinstance(it, Change))
     snapshot.changed_at = _with_moves(known, moves, controls.tenant)
     return snapshot
 
@@ -117,7 +120,7 @@ class StreamTail:
         floors = {name: max(position, it.floor) for name, it in controls.state.families.items()}
         events = self.moment.events(controls.tenant, min(floors[name] for name in families))
         ordered = [floors[name] for name in self.classifier.names]
-        moves = Moves(self.classifier).record(
+        moves = Deltas(self.classifier).record(
             (event for event in events if isinstance(event, Change)), lambda tenant: ordered
         )
         return moves.record(self.corrections).visible(controls.tenant, controls.hidden)

@@ -1,8 +1,9 @@
 """Which change events reach us, and what is left of each."""
 
 from truetally.core.catalogue import Catalogue
+from truetally.mongo.queries import Document
 from truetally.store.pipelines import image_expression
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 _BEFORE, _AFTER = "$fullDocumentBeforeChange", "$fullDocument"
 WRITES = ["insert", "update", "replace", "delete"]

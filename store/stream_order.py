@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from truetally.core.classifier import Image
-from truetally.core.moves import Change
+from truetally.core.deltas import Change
 from truetally.core.times import ClusterTime
+from truetally.mongo.queries import Document, read_at
 from truetally.store.cursor import exact_id, transaction_of
 from truetally.store.pipelines import image_expression, parse_image, tenant_filter
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 
 _IDS_PER_READ = 5_000
 

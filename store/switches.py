@@ -10,9 +10,10 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidCatalogue, InvalidCommand
 from truetally.core.family import check_name
 from truetally.core.lifecycle import FallbackReason
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session
 from truetally.store import metrics
-from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.tenants import invalidate
 from truetally.store.transactions import transact
 
@@ -69,7 +70,9 @@ def switch_names(catalogue: Catalogue) -> list[str]:
 
 
 async def read_switches(store: Store, session: Session | None = None) -> Switches:
-    return Switches.parse(await done(store.control.find_one({"_id": "switches"}, session=session)))
+    return Switches.parse(
+        await maybe_await(store.control.find_one({"_id": "switches"}, session=session))
+    )
 
 
 def new_eras(families: Iterable[str]) -> Document:
@@ -84,15 +87,17 @@ async def set_switch(store: Store, name: str, on: bool) -> None:
         if (await read_switches(store, session)).values.get(name) is on:
             return
         change = {"$set": {f"values.{name}": on}, "$inc": {"mode_epoch": 1}}
-        await done(store.control.update_one({"_id": "switches"}, change, session=session))
+        await maybe_await(store.control.update_one({"_id": "switches"}, change, session=session))
         if on:
             return
         # Folding stops, so the rows from before must never be served again.
         kind, _, family = name.partition(":")
         if kind == "write":
-            build = await done(store.control.find_one({"_id": "build"}, session=session))
+            build = await maybe_await(store.control.find_one({"_id": "build"}, session=session))
             eras = new_eras([family] if family else {*build["eras"], *store.catalogue.definitions})
-            await done(store.control.update_one({"_id": "build"}, {"$set": eras}, session=session))
+            await maybe_await(
+                store.control.update_one({"_id": "build"}, {"$set": eras}, session=session)
+            )
         if kind == "all-projects":
             await invalidate(store, session, {"allowed": None}, "disabled")
 
@@ -112,7 +117,7 @@ async def allow(store: Store, tenants: Iterable[str] | None) -> list[str]:
     if tenants is None:
         await set_switch(store, "all-projects", True)
     for tenant in tenants or ():
-        await done(store.tenants.update_one({"_id": tenant}, _allowed(True), upsert=True))
+        await maybe_await(store.tenants.update_one({"_id": tenant}, _allowed(True), upsert=True))
         metrics.SWITCH_CHANGES.inc()
     needed = [name for name in values if name.partition(":")[0] in ("serve", "write")]
     return [name for name in needed if not values[name]]
@@ -121,7 +126,9 @@ async def allow(store: Store, tenants: Iterable[str] | None) -> list[str]:
 async def disallow(store: Store, tenant: str) -> None:
     async def work(session: Session) -> None:
         selector = {"_id": tenant}
-        await done(store.tenants.update_one(selector, _allowed(False), True, session=session))
+        await maybe_await(
+            store.tenants.update_one(selector, _allowed(False), True, session=session)
+        )
         await invalidate(store, session, selector, "disabled")
 
     await transact(store, work)

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from truetally.core.lifecycle import TRANSITIONS, Lifecycle, Step
 from truetally.core.times import ClusterTime, from_timestamp
-from truetally.store.driver import done
-from truetally.store.store import Document, Session, Store, listed
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session, listed
+from truetally.store.store import Store
 
 OVER_CAPACITY = "capacity"
 
@@ -75,7 +76,7 @@ def _family_state(stored: Document | None, build: Build, name: str, definition: 
 
 
 async def read_build(store: Store, session: Session | None = None) -> Build:
-    return Build.parse(await done(store.control.find_one({"_id": "build"}, session=session)))
+    return Build.parse(await maybe_await(store.control.find_one({"_id": "build"}, session=session)))
 
 
 async def read_tenants(
@@ -108,4 +109,4 @@ async def invalidate(
         # The leader may hold a catalogue with families that this process lacks.
         families = {*store.catalogue.definitions, *(await read_build(store, session)).definitions}
     update = transition("invalidate", families, cause=cause)
-    await done(store.tenants.update_many(selector, update, session=session))
+    await maybe_await(store.tenants.update_many(selector, update, session=session))

@@ -11,10 +11,11 @@ from pymongo.errors import OperationFailure, PyMongoError, WriteConcernError
 from pymongo.read_concern import ReadConcern
 
 from truetally.core.errors import CommitUnknown
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import Code, code_of, is_transient
+from truetally.mongo.queries import Session
 from truetally.store import metrics
-from truetally.store.driver import done
-from truetally.store.failures import Code, code_of, is_transient
-from truetally.store.store import Session, Store
+from truetally.store.store import Store
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ async def transact(
         try:
             return await transact(store, work, session, can_shrink=can_shrink)
         finally:
-            await done(session.end_session())
+            await maybe_await(session.end_session())
     deadline = time.monotonic() + store.config.transaction_retry_seconds
     attempt = outgrown = 0
     while True:
@@ -70,12 +71,12 @@ async def transact(
 async def _attempt(
     store: Store, work: Callable[[Session], Awaitable[T]], session: Session, deadline: float
 ) -> T:
-    await done(session.start_transaction(_SNAPSHOT, _MAJORITY, ReadPreference.PRIMARY))
+    await maybe_await(session.start_transaction(_SNAPSHOT, _MAJORITY, ReadPreference.PRIMARY))
     try:
         result = await work(session)
     except BaseException:
         with suppress(PyMongoError):
-            await done(session.abort_transaction())
+            await maybe_await(session.abort_transaction())
         raise
     await _commit(store, session, deadline)
     return result
@@ -84,7 +85,7 @@ async def _attempt(
 async def _commit(store: Store, session: Session, deadline: float) -> None:
     while True:
         try:
-            await done(session.commit_transaction())
+            await maybe_await(session.commit_transaction())
             return
         except PyMongoError as error:
             may_ask_again = error.has_error_label("UnknownTransactionCommitResult")

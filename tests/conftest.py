@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from pymongo import MongoClient
 
-from tests import servers
+from tests.support import servers
 
-pytest_plugins = ["tests.world"]
+pytest_plugins = ["tests.support.world"]
 
 settings.register_profile(
     "seeded",

@@ -2,9 +2,9 @@ import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.output import print_table, say
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
 from truetally.projector.upkeep.roles import ROLES
-from truetally.store.store import Document
 
 
 @click.command()

@@ -13,10 +13,10 @@ from truetally.cli.output import progress, say
 from truetally.core.footprint import value_at
 from truetally.core.keys import digest, spell
 from truetally.hook.operations import Operations
+from truetally.mongo.queries import Document
 from truetally.review.files import read_documents
 from truetally.review.operations import import_search, update_studies
 from truetally.review.operations.voters import opened
-from truetally.store.store import Document
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
 _stage_option = click.option(

@@ -7,7 +7,7 @@ from truetally.cli.app import App, with_app
 from truetally.cli.output import print_table, progress, say
 from truetally.core.errors import InvalidCatalogue
 from truetally.hook.operations import Operations
-from truetally.store.store import Document
+from truetally.mongo.queries import Document
 
 operation_id_option = click.option(
     "--operation-id", "--id", metavar="ID", help="Giving the same id again resumes the operation."

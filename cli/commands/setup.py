@@ -3,9 +3,9 @@ import click
 from truetally.cli.app import App, with_app
 from truetally.cli.confirm import confirm
 from truetally.cli.output import say
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
 from truetally.projector.upkeep.script import as_script
-from truetally.store.store import Document
 
 
 @click.command()

@@ -4,8 +4,8 @@ from truetally.cli.app import App, with_app
 from truetally.cli.durations import duration
 from truetally.cli.output import print_table, say
 from truetally.core.lifecycle import Lifecycle
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
-from truetally.store.store import Document
 
 _SHOWN = 30
 

@@ -2,8 +2,8 @@ import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.output import note, print_table, progress, say
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
-from truetally.store.store import Document
 
 
 @click.command()

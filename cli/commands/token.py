@@ -4,8 +4,8 @@ from truetally.cli.app import App, with_app
 from truetally.cli.confirm import confirm
 from truetally.cli.durations import duration
 from truetally.cli.output import progress, say
+from truetally.mongo.queries import Document
 from truetally.projector import Admin
-from truetally.store.store import Document
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would happen; change nothing.")
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")

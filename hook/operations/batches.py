@@ -11,10 +11,11 @@ from bson.errors import BSONError
 from truetally.core.errors import InvalidCommand
 from truetally.core.footprint import CODEC
 from truetally.hook.operations.worker import Worker
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import SIMPLE, Document, Session, listed
 from truetally.store.config import Config
-from truetally.store.driver import wait
 from truetally.store.operations.records import numbered, records
-from truetally.store.store import SIMPLE, Document, Session, Store, listed
+from truetally.store.store import Store
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ def drain(
 
     def batch(session: Session) -> int:
         cursor = store.source.aggregate(pipeline, session, collation=SIMPLE, batchSize=limit + 1)
-        sized = ((it["_id"], it["size"]) for it in wait(listed(cursor)))
+        sized = ((it["_id"], it["size"]) for it in run_sync(listed(cursor)))
         for ids in islice(chunks(sized, store.config), 1):
             change(ids, session)
             return len(ids)

@@ -19,7 +19,8 @@ from truetally.hook.operations.batches import (
 )
 from truetally.hook.operations.procedure import KeepsBatches
 from truetally.hook.operations.worker import Worker
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.mongo.queries import SIMPLE, Document, Session
+from truetally.store.store import Store
 
 BULK_UPDATE = "bulk-update"
 BULK_DELETE = "bulk-delete"

@@ -25,8 +25,9 @@ from truetally.hook.operations.batches import (
 )
 from truetally.hook.operations.procedure import Procedure
 from truetally.hook.operations.worker import Worker
-from truetally.store.failures import Code
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.mongo.failures import Code
+from truetally.mongo.queries import SIMPLE, Document, Session
+from truetally.store.store import Store
 
 IMPORT = "import"
 

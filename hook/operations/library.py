@@ -17,10 +17,12 @@ from truetally.hook.operations.rewrites import REWRITE, Rewrite
 from truetally.hook.operations.runner import POLL_SECONDS, Runner
 from truetally.hook.operations.settings import read_settings
 from truetally.hook.operations.worker import OnStep, Work, Worker
+from truetally.mongo.connection import AnyDatabase
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explained
+from truetally.mongo.queries import Document, Session
 from truetally.store import operations
 from truetally.store.config import Config
-from truetally.store.driver import wait
-from truetally.store.failures import explained
 from truetally.store.operations.claims import Claim
 from truetally.store.operations.records import (
     IS_UNFINISHED,
@@ -30,7 +32,7 @@ from truetally.store.operations.records import (
     require_tenant,
 )
 from truetally.store.schema import require_format
-from truetally.store.store import AnyDatabase, Document, Session, Store
+from truetally.store.store import Store
 
 Fields = Mapping[str, Any]
 
@@ -124,11 +126,11 @@ class Operations:
         operation_id: str | None = None,
     ) -> Document:
         name = self._text(tenant)
-        return wait(operations.open_fence(self.store, name, operation_id, families, seconds))
+        return run_sync(operations.open_fence(self.store, name, operation_id, families, seconds))
 
     @explained()
     def release_fence(self, tenant: TenantId, operation_id: str) -> Document:
-        return wait(operations.release_fence(self.store, self._text(tenant), operation_id))
+        return run_sync(operations.release_fence(self.store, self._text(tenant), operation_id))
 
     @contextmanager
     def rewrite(
@@ -154,7 +156,7 @@ class Operations:
         on_complete: Callable[[], object] | None = None,
     ) -> Document:
         """`Rewrite.finish`, for a process that has only the rewrite's id and token."""
-        record = wait(require_record(self.store, operation_id, kind=REWRITE))
+        record = run_sync(require_record(self.store, operation_id, kind=REWRITE))
         if not secrets.compare_digest(record["token"].encode(), token.encode()):
             raise LeaseLost("That is not the rewrite's token. Use the one from its latest start.")
         with self.store.client.start_session() as session:
@@ -169,9 +171,9 @@ class Operations:
     def list_operations(
         self, tenant: TenantId | None = None, unfinished_only: bool = False
     ) -> list[Document]:
-        wait(require_format(self.store))
+        run_sync(require_format(self.store))
         name = None if tenant is None else self._text(tenant)
-        return wait(operations.list_operations(self.store, name, unfinished_only))
+        return run_sync(operations.list_operations(self.store, name, unfinished_only))
 
     @explained()
     def resume(self, operation_id: str) -> Document:
@@ -187,7 +189,7 @@ class Operations:
         """Waits for the tenant's operations to end, and recovers those that are abandoned."""
         deadline = time.monotonic() + seconds
         selector = {**IS_UNFINISHED, "tenant": self._text(tenant)}
-        while found := wait(find_records(self.store, selector)):
+        while found := run_sync(find_records(self.store, selector)):
             if not any(it["abandoned"] and self._runner.recover(it) for it in found):
                 if time.monotonic() >= deadline:
                     return False
@@ -215,5 +217,5 @@ class Operations:
 
     def _known(self, tenant: TenantId) -> str:
         name = self._text(tenant)
-        wait(require_tenant(self.store, name))
+        run_sync(require_tenant(self.store, name))
         return name

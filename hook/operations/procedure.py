@@ -8,8 +8,9 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 from truetally.core.errors import BulkSourceIncomplete, CommitUnknown, LeaseLost, TruetallyError
 from truetally.core.operation_states import State
 from truetally.hook.operations.worker import Worker
-from truetally.store.failures import explain, is_transient
-from truetally.store.store import Document, Session, Store
+from truetally.mongo.failures import explain, is_transient
+from truetally.mongo.queries import Document, Session
+from truetally.store.store import Store
 
 log = logging.getLogger("truetally.operations")
 

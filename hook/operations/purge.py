@@ -9,11 +9,12 @@ from truetally.hook.operations.batches import owned_by
 from truetally.hook.operations.procedure import Procedure
 from truetally.hook.operations.settings import read_settings
 from truetally.hook.operations.worker import Worker
-from truetally.store.driver import wait
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.store.operations.fences import ask_for_recount
 from truetally.store.operations.records import records
 from truetally.store.rows import rows_of
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.store.store import Store
 
 PURGE = "purge"
 
@@ -28,7 +29,7 @@ class Purge(Procedure):
 
     def begin(self, store: Store, record: Document, session: Session) -> None:
         _require_deleted(store, record, session)
-        wait(ask_for_recount(store, session, record))
+        run_sync(ask_for_recount(store, session, record))
         # A fold under way writes this document too, so it ends first or runs again.
         store.revisions.delete_one({"_id": record["tenant"]}, session=session)
 

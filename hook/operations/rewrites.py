@@ -6,10 +6,10 @@ from functools import partial
 from truetally.core.operation_states import State
 from truetally.hook.operations.procedure import KeepsBatches, Procedure
 from truetally.hook.operations.worker import Work, Worker
-from truetally.store.driver import wait
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document, Session
 from truetally.store.operations.fences import RELEASED, ask_for_recount
 from truetally.store.operations.records import is_finished, public_operation, records
-from truetally.store.store import Document, Session
 
 REWRITE = "rewrite"
 REWRITTEN = "definition-rewrite-completed"
@@ -27,7 +27,7 @@ class Fence(Procedure):
 
 
 def _recount(worker: Worker, session: Session) -> None:
-    wait(ask_for_recount(worker.store, session, worker.record))
+    run_sync(ask_for_recount(worker.store, session, worker.record))
 
 
 class ApplicationRewrite(KeepsBatches):

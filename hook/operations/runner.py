@@ -19,13 +19,14 @@ from truetally.hook.operations.procedure import Procedure, aborted, drive, stop
 from truetally.hook.operations.purge import PURGE, Purge
 from truetally.hook.operations.rewrites import REWRITE, ApplicationRewrite, Fence
 from truetally.hook.operations.worker import OnStep, Worker
-from truetally.store.driver import wait
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.store.operations.claims import Claim, claim
 from truetally.store.operations.fences import FENCE
 from truetally.store.operations.leases import take_over
 from truetally.store.operations.records import is_finished, public_operation, require_record
 from truetally.store.schema import require_format
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 _BUILT_IN: dict[str, type[Procedure]] = {
     IMPORT: Import,
@@ -60,12 +61,12 @@ class Runner:
     def claimed(self, wanted: Claim) -> Iterator[Worker]:
         """The worker's record is finished already if the operation is a repeat."""
         store = self._store
-        wait(require_format(store))
+        run_sync(require_format(store))
         store.catalogue.tenant.value(wanted.tenant)
         begin = partial(self.procedure(wanted.kind).begin, store)
         with store.client.start_session() as session:
             seconds = store.config.operation_lease_seconds
-            record = wait(claim(store, wanted, seconds, session, begin))
+            record = run_sync(claim(store, wanted, seconds, session, begin))
             worker = Worker(store, record, session, self._on_step)
             with worker.leased():
                 _refuse_aborted(record)
@@ -79,7 +80,7 @@ class Runner:
         return public_operation(worker.record)
 
     def resume(self, operation_id: str) -> Document:
-        record = wait(require_record(self._store, operation_id))
+        record = run_sync(require_record(self._store, operation_id))
         if is_finished(record):
             return public_operation(record)
         procedure, state = self.procedure(record["kind"]), record["state"]
@@ -95,7 +96,7 @@ class Runner:
         return self._end(record, partial(drive, procedure), is_lossy)
 
     def abort(self, operation_id: str) -> Document:
-        record = wait(require_record(self._store, operation_id))
+        record = run_sync(require_record(self._store, operation_id))
         if is_finished(record):
             return public_operation(record)
         action = partial(stop, self.procedure(record["kind"]), cause=aborted("It was aborted."))
@@ -116,7 +117,7 @@ class Runner:
             if ended := self._take_over(record, action, only_abandoned):
                 return public_operation(ended)
             time.sleep(POLL_SECONDS)
-            record = wait(require_record(self._store, record["_id"]))
+            record = run_sync(require_record(self._store, record["_id"]))
             if only_abandoned and not is_finished(record) and record["expires_at"] > first_expiry:
                 raise FamilyFenced(
                     f"The worker of the {record['kind']} {record['_id']!r} is alive. "
@@ -130,7 +131,7 @@ class Runner:
         store = self._store
         with store.client.start_session() as session:
             seconds = store.config.operation_lease_seconds
-            record = wait(take_over(store, seen, seconds, session, if_expired))
+            record = run_sync(take_over(store, seen, seconds, session, if_expired))
             if record is None:
                 return None
             worker = Worker(store, record, session, self._on_step)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from truetally.core.errors import InvalidSettings
-from truetally.store.store import Session, Store
+from truetally.mongo.queries import Session
+from truetally.store.store import Store
 
 
 def read_settings(store: Store, tenant: str, session: Session) -> Any:

@@ -8,10 +8,11 @@ from typing import Any
 from pymongo.errors import PyMongoError
 
 from truetally.core.operation_states import State, Step
-from truetally.store.driver import wait
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document, Session
 from truetally.store.operations import claims, leases
 from truetally.store.operations.records import is_finished
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.transactions import transact
 
 # Runs inside a transaction, perhaps several times, so it has no effect outside the session.
@@ -46,17 +47,17 @@ class Worker:
             heart.join()
             if not is_finished(self.record):
                 with suppress(PyMongoError):
-                    wait(leases.let_go(self.store, self.record))
+                    run_sync(leases.let_go(self.store, self.record))
 
     def _renew_until(self, stopped: threading.Event) -> None:
         while not stopped.wait(self.store.config.operation_lease_seconds / 4):
             with suppress(PyMongoError):
-                if wait(leases.renew(self.store, self.record)) is None:
+                if run_sync(leases.renew(self.store, self.record)) is None:
                     return
 
     def refresh(self) -> None:
         """After an interruption, only the stored record says whether the last step committed."""
-        record = wait(leases.renew(self.store, self.record))
+        record = run_sync(leases.renew(self.store, self.record))
         if record is None:
             raise leases.superseded(self.record)
         self.record = record
@@ -72,7 +73,7 @@ class Worker:
                 return record
             if record["state"] != State.ABORTING:
                 claims.require_room(self.store, record["batches"])
-            return wait(claims.add_receipt(self.store, session, record, changed))
+            return run_sync(claims.add_receipt(self.store, session, record, changed))
 
         self._step("batch", work)
         claims.BATCHES.labels(self.record["kind"]).inc()
@@ -99,7 +100,7 @@ class Worker:
 
     def _end(self, step: Step, reason: str, save: Work | None) -> None:
         def work(record: Document, session: Session) -> Document:
-            ended = wait(claims.drop_fence(self.store, session, record, reason))
+            ended = run_sync(claims.drop_fence(self.store, session, record, reason))
             return _after(save, session, ended)
 
         try:
@@ -116,7 +117,7 @@ class Worker:
             stepped = await leases.take_step(self.store, session, self.record, step, **fields)
             return work(stepped, session)
 
-        self.record = wait(transact(self.store, fenced, self._session))
+        self.record = run_sync(transact(self.store, fenced, self._session))
         if self._on_step and not is_finished(self.record):
             self._on_step(self.record)
 

@@ -21,15 +21,16 @@ from truetally.core.errors import (
     StatisticsUnavailable,
 )
 from truetally.core.times import ClusterTime, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import is_too_large
+from truetally.mongo.queries import Document, Session
 from truetally.projector.history.compaction import compact
 from truetally.projector.history.drafts import Draft, draft
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store import clock, history, metrics
 from truetally.store.controls import Controls, read_controls
-from truetally.store.driver import wait
-from truetally.store.failures import is_too_large
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 CHECKPOINTS = metrics.counter("checkpoints", "Checkpoint builds", "trigger", "result")
 CHECKPOINT_SECONDS = metrics.seconds("checkpoint", "Time to build one checkpoint")
@@ -122,7 +123,7 @@ def compact_history(leader: Leader, tenant: str, now: datetime) -> None:
 
 
 def current_controls(store: Store, tenant: str) -> Controls:
-    return wait(read_controls(store, tenant, wait(clock.now(store))))
+    return run_sync(read_controls(store, tenant, run_sync(clock.now(store))))
 
 
 def _take(

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from pymongo import ReplaceOne
 
+from truetally.mongo.queries import Document, Session
 from truetally.store import history
 from truetally.store.history_retention import Mark, next_review, retained
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 _TOMBSTONE = ("tenant", "as_of", "observed_at", "trigger")
 

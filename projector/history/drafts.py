@@ -7,13 +7,14 @@ from pymongo import ReplaceOne
 
 from truetally.core.keys import digest, to_json
 from truetally.core.times import ClusterTime, format_time
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document, Session
 from truetally.store import history
-from truetally.store.driver import wait
 from truetally.store.feed import Unprovable
 from truetally.store.observation import Observation
 from truetally.store.observer import Observer
 from truetally.store.schema import FORMAT_VERSION
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 # With `source_revision`, what must be equal for a checkpoint to repeat the one before.
 _SAME = ("projection_revision", "mode_epoch", "catalogue_version", "context", "pages")
@@ -42,7 +43,7 @@ class Draft(NamedTuple):
 
 
 def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
-    observation, blocks = wait(_observe(store, tenant))
+    observation, blocks = run_sync(_observe(store, tenant))
     controls, folded_at = observation.controls, observation.snapshot.folded_at
     packed = history.pack(store, controls, blocks)
     manifest = {

@@ -3,11 +3,12 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.projector.history import checkpoints
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
-from truetally.store.driver import wait
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY
 
@@ -41,7 +42,7 @@ class Sweep:
 
     def _changed(self, day: str) -> list[str]:
         store = self._store
-        switches = wait(read_switches(store))
+        switches = run_sync(read_switches(store))
         if not switches.is_on("write"):
             return []
         signs: list[Document] = [

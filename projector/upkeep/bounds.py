@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from truetally.mongo.queries import Document
 from truetally.store.config import Config
 from truetally.store.schema import INDEXES
-from truetally.store.store import Document
 
 _DAY = 24 * 3600
 

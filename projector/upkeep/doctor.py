@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 from pymongo.errors import OperationFailure
 
 from truetally.core.errors import TruetallyError
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import NEEDS_REPLICA_SET, explain, is_denied
+from truetally.mongo.queries import Document
 from truetally.projector.upkeep import roles
 from truetally.projector.upkeep.script import mongosh_line
 from truetally.projector.upkeep.server import if_permitted, read_oplog, server_status, storage_stats
 from truetally.store import schema
-from truetally.store.driver import wait
-from truetally.store.failures import NEEDS_REPLICA_SET, explain, is_denied
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 _HOUR = 3_600
 _MIN_SNAPSHOT_SECONDS = 60
@@ -108,12 +109,12 @@ def _privileges(store: Store, role: str) -> Verdict:
 
 
 def _stamp(store: Store) -> Verdict:
-    wait(schema.require_format(store))
+    run_sync(schema.require_format(store))
     return Verdict("ok", f"Format {schema.FORMAT_VERSION} of the catalogue {store.catalogue.name}")
 
 
 def _indexes(store: Store) -> Verdict:
-    lacking = [it for it in wait(schema.missing_setup(store)) if "collMod" not in it]
+    lacking = [it for it in run_sync(schema.missing_setup(store)) if "collMod" not in it]
     more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
     listed = ", ".join(map(schema.describe_command, lacking[:_LISTED]))
     detail = f"Missing: {listed}{more}" if lacking else "Every collection and index exists"
@@ -121,7 +122,7 @@ def _indexes(store: Store) -> Verdict:
 
 
 def _images(store: Store) -> Verdict:
-    is_on = schema.has_images(wait(schema.collections(store)).get(store.source.name))
+    is_on = schema.has_images(run_sync(schema.collections(store)).get(store.source.name))
     detail = f"Pre- and post-images are {'on' if is_on else 'off'} for {store.source.name}"
     by_hand = mongosh_line(store.database.name, schema.images_command(store))
     return _judge(is_on, detail, f"{_INIT} Or, in mongosh: {by_hand}")

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from truetally.core.classifier import UNCLASSIFIED_ROW
+from truetally.core.deltas import TOTAL, RowId
 from truetally.core.errors import InvalidSettings
 from truetally.core.lifecycle import Lifecycle, worst
-from truetally.core.moves import TOTAL, RowId
+from truetally.mongo.queries import SIMPLE, Document
 from truetally.store.controls import Controls
 from truetally.store.rows import buckets_of, document_id, row_id
-from truetally.store.store import SIMPLE, Document, Store
+from truetally.store.store import Store
 
 _BATCH = 500
 

@@ -11,6 +11,7 @@ import pymongo
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from truetally.mongo.driver import run_sync
 from truetally.projector.health import Health
 from truetally.projector.upkeep import status
 from truetally.projector.upkeep.bounds import BOUNDS, retention_seconds
@@ -18,7 +19,6 @@ from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
 from truetally.projector.upkeep.position import read_position
 from truetally.projector.upkeep.server import read_oplog, storage_stats
 from truetally.store import schema
-from truetally.store.driver import wait
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
 
@@ -67,7 +67,7 @@ def _pending(store: Store) -> Iterator[Sample]:
 
 
 def _switches(store: Store) -> Iterator[Sample]:
-    yield Sample("mode_epoch", wait(read_switches(store)).mode_epoch)
+    yield Sample("mode_epoch", run_sync(read_switches(store)).mode_epoch)
 
 
 def _projects(store: Store) -> Iterator[Sample]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from truetally.core.errors import InvalidCommand, InvalidConfiguration
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.projector.leader import Leader
 from truetally.projector.upkeep.status import unfinished_operations
 from truetally.store import lease, schema
-from truetally.store.driver import wait
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 _STANDBY_SECONDS = 0.5
 _INSTALLED = {"_id": "installed"}
@@ -32,25 +33,25 @@ class Removal(NamedTuple):
         things = [f"the index {name} on {source}" for name in self.indexes]
         things += [f"pre- and post-images on {source}"] if self.images else []
         kept = [f"{it}, which another catalogue uses" for it in things if is_shared]
-        if not self.images and schema.has_images(wait(schema.collections(store)).get(source)):
+        if not self.images and schema.has_images(run_sync(schema.collections(store)).get(source)):
             kept.append(f"pre- and post-images on {source}, which may have been on before init")
         dropped = [f"the collection {name}" for name in self.collections]
         return {"removed": dropped + ([] if is_shared else things), "kept": kept}
 
 
 def install(store: Store) -> list[Document]:
-    wait(schema.check_server(store))
+    run_sync(schema.check_server(store))
     _refuse_foreign_names(store)
-    return wait(schema.initialise(store))
+    return run_sync(schema.initialise(store))
 
 
 def plan_removal(store: Store) -> Removal:
-    wait(schema.check_server(store))
+    run_sync(schema.check_server(store))
     _refuse_foreign_names(store)
     if stamp := store.control.find_one({"_id": "format"}):
         schema.check_format(store, stamp)
     _refuse_while_in_use(store)
-    existing = wait(schema.collections(store))
+    existing = run_sync(schema.collections(store))
     record = store.control.find_one({**_INSTALLED, "source": store.source.name}) or {}
     return Removal(
         [store.prefix + name for name in _DROP_ORDER if store.prefix + name in existing],
@@ -117,7 +118,7 @@ def _refuse_foreign_names(store: Store) -> None:
 
 
 def _refuse_while_in_use(store: Store) -> None:
-    if wait(lease.current_holder(store)):
+    if run_sync(lease.current_holder(store)):
         raise _lease_is_held(store)
     if unfinished_operations(store):
         raise InvalidCommand(
@@ -128,6 +129,6 @@ def _refuse_while_in_use(store: Store) -> None:
 
 def _lease_is_held(store: Store) -> InvalidCommand:
     return InvalidCommand(
-        f"The projector {wait(lease.current_holder(store))} holds the lease, and would set "
+        f"The projector {run_sync(lease.current_holder(store))} holds the lease, and would set "
         "everything up again. Stop every projector, then uninstall."
     )

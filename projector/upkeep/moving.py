@@ -1,4 +1,4 @@
-"""Moves the position by hand.
+"""Deltas the position by hand.
 
 Wherever it lands, every count is Stale and is recounted as of a later time, so the events that the
 move skips or repeats are never added to a row.
@@ -15,14 +15,15 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.errors import InvalidCommand
 from truetally.core.times import SECOND, ClusterTime, parse_time, to_timestamp
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import Code, is_denied
+from truetally.mongo.queries import Document, Session
 from truetally.projector.leader import Leader
 from truetally.projector.upkeep.position import describe_time, read_position
 from truetally.projector.upkeep.server import wall_clock
 from truetally.store import clock, ledger
 from truetally.store.cursor import token_time
-from truetally.store.driver import wait
-from truetally.store.failures import Code, is_denied
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.switches import new_eras
 from truetally.store.tenants import read_build
 from truetally.store.transactions import transact
@@ -41,7 +42,7 @@ _FOREIGN = "The token is damaged, or is from another database or server."
 
 def resolve(store: Store, text: str) -> ClusterTime:
     """The past time that a token or a time names, once the server has agreed to resume there."""
-    text, now = text.strip(), wait(clock.now(store))
+    text, now = text.strip(), run_sync(clock.now(store))
     token = _token(text)
     at = token_time(token) if token else _time(text)
     # An idle server's cluster time stands still, so a past second can be ahead of it.
@@ -70,7 +71,7 @@ def plan(store: Store, target: ClusterTime | None) -> Document:
     """None stands for the time at which the projector next opens the stream."""
     return {
         "from": describe_time(read_position(store).time),
-        "to": describe_time(target or wait(clock.now(store))),
+        "to": describe_time(target or run_sync(clock.now(store))),
         "projects_to_recount": store.tenants.count_documents({"allowed": {"$ne": False}}),
     }
 
@@ -82,9 +83,9 @@ def move(store: Store, target: ClusterTime | None) -> None:
     if target is not None:
         # A jump would leave entries pending for ever. After new eras, only a recount that
         # includes them can be served, so they are settled first and a crash here is harmless.
-        now = wait(clock.now(store))
+        now = run_sync(clock.now(store))
         _start_over(store, {})
-        wait(ledger.settle_visible(store, now))
+        run_sync(ledger.settle_visible(store, now))
     at = None if target is None else to_timestamp(target)
     _start_over(store, {"time": at, "token": None, "saved_at": datetime.now(UTC)})
 
@@ -99,7 +100,7 @@ def _start_over(store: Store, position: Document) -> None:
         stale = {"$set": {"cause": CAUSE, **new_eras(families)}}
         store.control.update_one({"_id": "build"}, stale, session=session)
 
-    wait(transact(store, work))
+    run_sync(transact(store, work))
 
 
 def _token(text: str) -> Document | None:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from pymongo.errors import OperationFailure
 
 from truetally.core.times import SECOND, ClusterTime, format_time
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.projector.upkeep.server import read_oplog, wall_clock
 from truetally.store import clock, schema
 from truetally.store.controls import Position
 from truetally.store.cursor import Cursor, StreamBroken
-from truetally.store.driver import wait
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.tenants import read_build
 
 _PROBE_SECONDS = 5.0
@@ -70,19 +71,21 @@ def probe(store: Store, position: Position) -> Probe:
     """Opens the stream as a projector would, and changes nothing."""
     if position.time is None:
         return Probe("no-position")
-    now = wait(clock.now(store))
+    now = run_sync(clock.now(store))
     if position.time > now:
         return Probe("foreign-position")
-    if not schema.same_identity(wait(read_build(store)).identity, wait(schema.identity(store))):
+    if not schema.same_identity(
+        run_sync(read_build(store)).identity, run_sync(schema.identity(store))
+    ):
         return Probe("source-changed")
     cursor = Cursor(store, position.time, folding=True)
     try:
-        wait(cursor.open(position.token, _AWAIT_MS))
+        run_sync(cursor.open(position.token, _AWAIT_MS))
         return _first_event(cursor, now)
     except StreamBroken as broken:
         return Probe(broken.cause)
     finally:
-        wait(cursor.close())
+        run_sync(cursor.close())
 
 
 def probe_if_permitted(store: Store, position: Position) -> Probe:
@@ -95,7 +98,7 @@ def probe_if_permitted(store: Store, position: Position) -> Probe:
 def _first_event(cursor: Cursor, now: ClusterTime) -> Probe:
     deadline = time.monotonic() + _PROBE_SECONDS
     while time.monotonic() < deadline:
-        if events := wait(cursor.poll()):
+        if events := run_sync(cursor.poll()):
             return Probe(first_unfolded=events[0].time)
         if cursor.through >= now:
             return Probe(is_caught_up=True)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from truetally.mongo.queries import Document
 from truetally.store.schema import INDEXES
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 ROLES = {
     "writer": "applications that use the hook or run fenced operations",

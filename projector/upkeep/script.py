@@ -5,10 +5,11 @@ Nothing here asks the server, since whoever prints the script may have no access
 
 import json
 
+from truetally.mongo.failures import Code
+from truetally.mongo.queries import Document
 from truetally.projector.upkeep.roles import ROLES, privileges, role_name
 from truetally.store import schema
-from truetally.store.failures import Code
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 
 _INDEX_EXISTS_UNDER_ANOTHER_NAME = 85
 _ROLE_EXISTS = 51002

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 from pymongo.errors import OperationFailure
 
 from truetally.core.times import SECOND, ClusterTime
-from truetally.store.store import Document, Store
+from truetally.mongo.queries import Document
+from truetally.store.store import Store
 
 T = TypeVar("T")
 

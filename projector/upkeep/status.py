@@ -4,21 +4,22 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from truetally.core.times import SECOND
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
 from truetally.projector.upkeep import position
 from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
 from truetally.projector.upkeep.script import mongosh_line
 from truetally.projector.upkeep.server import wall_clock
 from truetally.store import lease, schema
-from truetally.store.driver import wait
 from truetally.store.operations import list_operations
-from truetally.store.store import Document, Store
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 
 PENDING = {"pending": {"$gte": ""}}
 
 
 def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
-    holder, stored = wait(lease.current_holder(store)), position.read_position(store)
+    holder, stored = run_sync(lease.current_holder(store)), position.read_position(store)
     found, place = position.probe_if_permitted(store, stored), position.describe(store, stored)
     lag = _lag(store, holder, found, place["age_seconds"])
     projects = list(tenant_states(store, tenants))
@@ -46,7 +47,7 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
 
 
 def unfinished_operations(store: Store) -> list[Document]:
-    return wait(list_operations(store, unfinished_only=True))
+    return run_sync(list_operations(store, unfinished_only=True))
 
 
 def _lag(
@@ -66,7 +67,7 @@ def _problem(problem: str, remedy: str, **more: object) -> Document:
 
 
 def _setup_problems(store: Store) -> Iterator[Document]:
-    if commands := wait(schema.missing_setup(store)):
+    if commands := run_sync(schema.missing_setup(store)):
         yield _problem(
             f"The set-up lacks {', '.join(map(schema.describe_command, commands))}.",
             "Run `truetally init` as an administrator, or the same in mongosh.",
@@ -85,7 +86,7 @@ def _stream_problems(holder: str | None, found: position.Probe) -> Iterator[Docu
 
 
 def _switch_problems(store: Store) -> Iterator[Document]:
-    for name, is_on in wait(read_switches(store)).values.items():
+    for name, is_on in run_sync(read_switches(store)).values.items():
         if not is_on and name.partition(":")[0] in ("serve", "write"):
             yield _problem(f"The switch {name} is off.", f"Run `truetally switch {name} on`.")
 

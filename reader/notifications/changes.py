@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier
+from truetally.core.deltas import Change, Deltas
 from truetally.core.errors import InvalidSettings, StatisticsUnavailable
 from truetally.core.keys import encode_partition
-from truetally.core.moves import Change, Moves
 from truetally.core.times import ClusterTime, from_timestamp
+from truetally.mongo.queries import Document, read_at
 from truetally.store.controls import Controls, read_controls
 from truetally.store.cursor import Event
 from truetally.store.observation import Observation
-from truetally.store.store import Document, Store, read_at
+from truetally.store.store import Store
 
 # The time of the last change, by family or under one of the two keys that no family can have.
 Changes = dict[str, ClusterTime]
@@ -51,7 +52,7 @@ def in_events(
         if isinstance(event, Change)
         and any(it and it.tenant == tenant and it.partition not in hidden for it in event[1:3])
     )
-    moved = Moves(classifier).record(visible).moved_at
+    moved = Deltas(classifier).record(visible).moved_at
     return _with_users(catalogue, {name: at for (of, name), at in moved.items() if of == tenant})
 
 

@@ -21,14 +21,14 @@ from truetally.core.errors import (
 )
 from truetally.core.lifecycle import FallbackReason
 from truetally.core.times import ClusterTime, parse_time
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import Code
 from truetally.reader.notifications import changes
 from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, Marks, News
 from truetally.reader.notifications.subscription import Subscription
 from truetally.store import clock
 from truetally.store.controls import Controls
 from truetally.store.cursor import Signal
-from truetally.store.driver import wait
-from truetally.store.failures import Code
 from truetally.store.feed import Moment, Unprovable
 from truetally.store.observer import Observer
 
@@ -142,7 +142,7 @@ class Hub:
         self._watches[watch.tenant] = watch
         if self._poller is None and self._store.driver.blocking:
             self._poller = threading.Thread(
-                target=lambda: wait(self._run()), name="truetally-notifications", daemon=True
+                target=lambda: run_sync(self._run()), name="truetally-notifications", daemon=True
             )
             self._poller.start()
         elif self._poller is None:

@@ -11,10 +11,10 @@ from truetally.core.access import Caller
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.times import ClusterTime, format_time
+from truetally.mongo.driver import run_sync
 from truetally.reader.notifications.audience import Audience
 from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, News, coalesce
 from truetally.store import metrics
-from truetally.store.driver import wait
 from truetally.store.store import Store
 
 _SENT = metrics.counter("notifications", "Notifications handed to subscribers", "scope")
@@ -154,7 +154,7 @@ class Notifications:
 
     def get(self, timeout: float | None = None) -> Notification | None:
         """The next one, or None after `timeout` seconds or once closed."""
-        return wait(self._subscription.get(timeout))
+        return run_sync(self._subscription.get(timeout))
 
     def close(self) -> None:
         """Any thread may call it."""

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import TruetallyError
+from truetally.mongo.connection import connect_async
 from truetally.reader.reader import AsyncReader
 from truetally.reader.sidecar import fences, pages, routes
 from truetally.reader.sidecar.events import Streams
@@ -21,7 +22,6 @@ from truetally.reader.sidecar.responses import handle_error
 from truetally.reader.sidecar.settings import SidecarSettings
 from truetally.reader.sidecar.tokens import Tokens
 from truetally.store.config import Config
-from truetally.store.store import connect_async
 
 _ERRORS = (TruetallyError, PyMongoError, HTTPException, RequestValidationError, Exception)
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from truetally.core.errors import InvalidSelection, TruetallyError
 from truetally.core.keys import to_json
-from truetally.store.failures import explain
+from truetally.mongo.failures import explain
 
 log = logging.getLogger("truetally.sidecar")
 

@@ -8,15 +8,16 @@ from truetally.core.errors import DocumentExists, DocumentNotFound
 from truetally.core.keys import digest
 from truetally.hook.operations import Claim, Import, Operations, Worker
 from truetally.hook.operations.imports import stage
+from truetally.mongo.failures import explained
+from truetally.mongo.queries import Document, Session
 from truetally.review.commands.checks import check_ids, live_project
 from truetally.review.files import StudyRecord, read_studies
 from truetally.review.files.records import OnProgress
 from truetally.review.operations.projects import entries_of, find_project, save_entries
 from truetally.review.operations.voters import Voters, opened
 from truetally.review.recovery import SEARCH_IMPORT
-from truetally.store.failures import explained
 from truetally.store.operations.records import numbered, records
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 
 @explained()

@@ -6,9 +6,10 @@ from typing import Any
 
 from truetally.core import Command, Current, Decision
 from truetally.core.errors import DocumentNotFound
+from truetally.mongo.queries import Document, Session
 from truetally.review.commands.checks import check_ids
 from truetally.review.fields import Fields, invalid_settings
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 
 def find_project(store: Store, project_id: str, session: Session = None) -> Document | None:

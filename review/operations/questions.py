@@ -6,10 +6,11 @@ from typing import Any
 from truetally.hook.operations import Claim, Matching, Operations
 from truetally.hook.operations.batches import BY_ID, with_ids
 from truetally.hook.operations.rewrites import REWRITTEN
+from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, save_entries
 from truetally.review.recovery import QUESTION_DELETE
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.store.store import Store
 
 
 def delete_question(

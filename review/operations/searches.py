@@ -6,13 +6,14 @@ from typing import Any
 from truetally.core.errors import InvalidCommand
 from truetally.hook.operations import Claim, Operations, Procedure, Worker
 from truetally.hook.operations.batches import BY_ID, drain, owned_by, with_ids
+from truetally.mongo.failures import explained
+from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, save_entries
 from truetally.review.operations.questions import without_answers
 from truetally.review.recovery import SEARCH_DELETE, SEARCH_IMPORT, SEARCH_RESTORE
 from truetally.store.clock import is_sharded
-from truetally.store.failures import explained
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.store.store import Store
 
 _MOVES_PER_SHARDED_BATCH = 100
 

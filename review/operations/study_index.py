@@ -12,7 +12,7 @@ from bson.binary import OLD_UUID_SUBTYPE
 
 from truetally.core.footprint import CODEC, plain_number
 from truetally.core.keys import spell
-from truetally.store.store import Document
+from truetally.mongo.queries import Document
 
 _IS_LIST_OF_OBJECTS = {
     "$allElementsTrue": {

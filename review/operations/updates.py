@@ -12,6 +12,7 @@ from truetally.core.errors import InvalidCommand
 from truetally.core.keys import spell
 from truetally.hook.operations import Claim, Operations, Planned, Worker
 from truetally.hook.operations.batches import BY_ID, owned_by, store_plan, with_ids
+from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, live_project
 from truetally.review.commands.edits import put
 from truetally.review.files import BulkUpdate, read_bulk_updates
@@ -21,7 +22,7 @@ from truetally.review.operations.projects import find_project
 from truetally.review.operations.study_index import PROJECTION, Indexed, StudyIndex
 from truetally.review.operations.voters import Voters, fault_in, opened
 from truetally.review.recovery import FILE_UPDATE
-from truetally.store.store import SIMPLE, Document, Session, Store
+from truetally.store.store import Store
 
 
 def update_studies(

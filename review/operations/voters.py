@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from truetally.core.errors import UnreadableFile
+from truetally.mongo.queries import Document
 from truetally.review.commands.checks import listed
 from truetally.review.files import Vote
 from truetally.review.files.faults import fault, quoted
 from truetally.review.operations.projects import entries_of
-from truetally.store.store import Document
 
 T = TypeVar("T")
 

@@ -12,6 +12,7 @@ from pymongo import ReturnDocument
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier
+from truetally.core.deltas import Deltas
 from truetally.core.errors import (
     FamilyFenced,
     InvalidCommand,
@@ -20,14 +21,14 @@ from truetally.core.errors import (
 )
 from truetally.core.footprint import CODEC
 from truetally.core.keys import digest
-from truetally.core.moves import Moves
 from truetally.core.operation_states import State
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session, listed
 from truetally.store import metrics
-from truetally.store.driver import done
 from truetally.store.ledger import new_entry
 from truetally.store.operations.leases import lease_fields, take_over
 from truetally.store.operations.records import IS_UNFINISHED, is_finished, numbered, records
-from truetally.store.store import Document, Session, Store, listed
+from truetally.store.store import Store
 from truetally.store.transactions import transact
 
 Effect = Literal["none", "live", "unavailable"]
@@ -73,7 +74,7 @@ async def claim(
     lease = lease_fields(seconds, session)
 
     async def work(session: Session) -> Document:
-        record: Document | None = await done(
+        record: Document | None = await maybe_await(
             records(store).find_one({"_id": new["_id"]}, session=session)
         )
         if record is None:
@@ -172,8 +173,10 @@ async def _insert(store: Store, session: Session, new: Document, lease: Document
     if new["partition"] is not None:
         held["hidden"] = new["partition"]
     owner = {"_id": new["tenant"]}
-    await done(store.tenants.update_one(owner, {"$push": held}, upsert=True, session=session))
-    record: Document = await done(
+    await maybe_await(
+        store.tenants.update_one(owner, {"$push": held}, upsert=True, session=session)
+    )
+    record: Document = await maybe_await(
         records(store).find_one_and_update(
             {"_id": new["_id"]},
             [{"$replaceWith": {"$literal": new}}, {"$set": lease}],
@@ -198,11 +201,11 @@ async def add_receipt(store: Store, session: Session, record: Document, document
     if record["partition"] is not None:
         facts["partition"] = record["partition"]
     entry = new_entry(store, key, "operation-batch", [record["tenant"]], None, **facts)
-    await done(store.ledger.insert_one(entry, session=session))
+    await maybe_await(store.ledger.insert_one(entry, session=session))
     progress = {"batches": record["batches"] + 1, "documents": record["documents"]}
     if record["state"] != State.ABORTING:
         progress["documents"] += documents
-    await done(
+    await maybe_await(
         records(store).update_one({"_id": record["_id"]}, {"$set": progress}, session=session)
     )
     return {**record, **progress}
@@ -214,13 +217,13 @@ async def drop_fence(store: Store, session: Session, record: Document, reason: s
     held: Document = {"fences": {"operation": key}}
     if record["partition"] is not None:
         held["hidden"] = record["partition"]
-    await done(store.tenants.update_one({"_id": tenant}, {"$pull": held}, session=session))
+    await maybe_await(store.tenants.update_one({"_id": tenant}, {"$pull": held}, session=session))
     unpinned = {"$unset": {"pinned": ""}}
-    await done(store.ledger.update_many(numbered(key, "batch"), unpinned, session=session))
+    await maybe_await(store.ledger.update_many(numbered(key, "batch"), unpinned, session=session))
     # Behind a fence that held up reads, anyone may have written without leaving a receipt.
-    moves = Moves(Classifier(store.catalogue)) if record["effect"] == "none" else None
+    moves = Deltas(Classifier(store.catalogue)) if record["effect"] == "none" else None
     entry = new_entry(store, {"operation": key, "end": _mark(record)}, reason, [tenant], moves)
-    await done(store.ledger.insert_one({**entry, "kind": record["kind"]}, session=session))
+    await maybe_await(store.ledger.insert_one({**entry, "kind": record["kind"]}, session=session))
     ended = {"finished_at": datetime.now(UTC), "expires_at": None, "session": None}
-    await done(records(store).update_one({"_id": key}, {"$set": ended}, session=session))
+    await maybe_await(records(store).update_one({"_id": key}, {"$set": ended}, session=session))
     return {**record, **ended}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from truetally.core.errors import InvalidCommand, LeaseLost, OperationConflict
+from truetally.mongo.queries import Document, Session
 from truetally.store.operations.claims import FAILED_RELEASES, OPERATIONS, Claim, claim, drop_fence
 from truetally.store.operations.leases import take_step
 from truetally.store.operations.records import (
@@ -11,7 +12,7 @@ from truetally.store.operations.records import (
     require_record,
     require_tenant,
 )
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 from truetally.store.tenants import invalidate
 from truetally.store.transactions import transact
 

@@ -8,9 +8,10 @@ from pymongo.errors import ExecutionTimeout, OperationFailure
 
 from truetally.core.errors import LeaseLost
 from truetally.core.operation_states import STEPS, Step
-from truetally.store.driver import done
+from truetally.mongo.driver import maybe_await
+from truetally.mongo.queries import Document, Session
 from truetally.store.operations.records import HAS_EXPIRED, IS_UNFINISHED, records
-from truetally.store.store import Document, Session, Store
+from truetally.store.store import Store
 
 _BLOCKED_MS = 1_000
 
@@ -41,7 +42,7 @@ async def take_over(
     update = [{"$set": lease_fields(seconds, session)}]
     while True:
         try:
-            taken: Document | None = await done(
+            taken: Document | None = await maybe_await(
                 records(store).find_one_and_update(
                     selector, update, return_document=ReturnDocument.AFTER, maxTimeMS=_BLOCKED_MS
                 )
@@ -56,13 +57,13 @@ async def _end_transaction(store: Store, session_id: Document | None) -> None:
     # Where the command is refused, the transaction ends at its lifetime.
     if session_id:
         with suppress(OperationFailure):
-            await done(store.client.admin.command("killSessions", [session_id]))
+            await maybe_await(store.client.admin.command("killSessions", [session_id]))
 
 
 async def renew(store: Store, record: Document) -> Document | None:
     """The record as it is now, or None once this generation has ended."""
     update = [{"$set": {"expires_at": _expiry(store.config.operation_lease_seconds)}}]
-    renewed: Document | None = await done(
+    renewed: Document | None = await maybe_await(
         records(store).find_one_and_update(
             _held(record), update, return_document=ReturnDocument.AFTER
         )
@@ -73,7 +74,7 @@ async def renew(store: Store, record: Document) -> Document | None:
 async def let_go(store: Store, record: Document) -> None:
     """Ends the lease early, so that recovery need not wait for it."""
     update = [{"$set": {"expires_at": "$$NOW", "session": None}}]
-    await done(records(store).update_one(_held(record), update))
+    await maybe_await(records(store).update_one(_held(record), update))
 
 
 async def take_step(
@@ -83,7 +84,7 @@ async def take_step(
     allowed, state = STEPS[step]
     changes = {name: {"$literal": value} for name, value in fields.items()}
     changes["expires_at"] = _expiry(store.config.operation_lease_seconds)
-    stepped: Document | None = await done(
+    stepped: Document | None = await maybe_await(
         records(store).find_one_and_update(
             {**_held(record), "state": {"$in": list(allowed)}},
             [{"$set": {**changes, "state": state or "$state"}}],

@@ -8,10 +8,11 @@ from pymongo.collection import Collection
 from truetally.core.errors import DocumentNotFound, StatisticsUnavailable
 from truetally.core.keys import spell
 from truetally.core.operation_states import UNFINISHED
+from truetally.mongo.queries import Document, listed
 from truetally.store import clock
 from truetally.store.controls import read_controls
 from truetally.store.schema import require_format
-from truetally.store.store import Document, Store, listed
+from truetally.store.store import Store
 
 IS_UNFINISHED: Document = {"state": {"$in": list(UNFINISHED)}}
 HAS_EXPIRED: Document = {"$lte": ["$expires_at", "$$NOW"]}

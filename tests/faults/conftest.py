@@ -3,7 +3,7 @@
 import pytest
 from pymongo import MongoClient
 
-from tests import servers
+from tests.support import servers
 
 
 @pytest.fixture(scope="package")

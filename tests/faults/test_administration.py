@@ -3,9 +3,9 @@
 import pytest
 from bson import Timestamp
 
-from tests.faults import tools
-from tests.faults.tools import TAPPED, Tap, failing
-from tests.world import SCREENING, eventually
+from tests.support import tools
+from tests.support.tools import TAPPED, Tap, failing
+from tests.support.world import SCREENING, eventually
 from truetally.core.errors import MissingPrivilege, NotInitialised, TruetallyError
 from truetally.projector import Projector
 from truetally.reader import SYSTEM

@@ -7,9 +7,9 @@ from threading import Barrier
 
 import pytest
 
-from tests.faults import tools
-from tests.faults.tools import TAPPED, UNCONFIRMED, Tap, failing
-from tests.world import SCREENING, eventually, vote
+from tests.support import tools
+from tests.support.tools import TAPPED, UNCONFIRMED, Tap, failing
+from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import CommitUnknown, DocumentNotFound, OperationTooOld
 from truetally.hook import Hook, Operation
 from truetally.projector import Projector, tailer

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from tests.faults import tools
-from tests.faults.tools import PROCESS, TAPPED, Tap, blocked, failing
-from tests.world import SCREENING, eventually, vote
+from tests.support import tools
+from tests.support.tools import PROCESS, TAPPED, Tap, blocked, failing
+from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import LeaseLost
 from truetally.projector import Projector
 from truetally.projector.leader import Leader

@@ -6,14 +6,14 @@ from contextlib import closing
 
 import pytest
 
-from tests.faults import tools
-from tests.faults.proxy import Proxy
-from tests.faults.tools import TAPPED, Tap, blocked, failing
-from tests.world import SCREENING, eventually, vote
+from tests.support import tools
+from tests.support.proxy import Proxy
+from tests.support.tools import TAPPED, Tap, blocked, failing
+from tests.support.world import SCREENING, eventually, vote
 from truetally.core import Catalogue, Count, Family, Tenant
+from truetally.mongo.connection import connect
 from truetally.projector import Admin, Projector
 from truetally.reader import SYSTEM, Reader
-from truetally.store.store import connect
 
 # The oplog is cut only behind a checkpoint.
 SMALL_OPLOG = ("--oplogSize", "1", "--syncdelay", "1")

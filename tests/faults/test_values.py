@@ -10,9 +10,8 @@ from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
 from pymongo.errors import WriteError
 
-from tests import generate
-from tests.faults import tools
-from tests.world import SCREENING, World, eventually, vote
+from tests.support import generate, tools
+from tests.support.world import SCREENING, World, eventually, vote
 from truetally.core import Catalogue, Count, Family, Settings, Tenant
 from truetally.core.errors import StatisticsUnavailable, TruetallyError
 from truetally.core.footprint import CODEC

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from pymongo.errors import PyMongoError
 
-from tests.faults.tools import PROCESS, UNCONFIRMED, blocked, holder
-from tests.world import eventually, fail_point
+from tests.support.tools import PROCESS, UNCONFIRMED, blocked, holder
+from tests.support.world import eventually, fail_point
 from truetally.cli.local.replica_set import connect_directly
 
 FAIL_POINTS = {

@@ -8,10 +8,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tests import generate
+from tests.support import generate
+from truetally.mongo.connection import connect
 from truetally.review import CATALOGUE
 from truetally.store.config import Config
-from truetally.store.store import connect
 
 PROJECTS = [f"p{number}" for number in range(6)]
 STUDIES = [f"{project}-{number}" for project in PROJECTS for number in range(10)]

@@ -10,8 +10,8 @@ from cachetools import LRUCache, cached
 from pymongo import MongoClient
 from pymongo.errors import PyMongoError
 
-from tests import oracle
 from tests.soak.plan import PROJECTS, Worker, run_workers
+from tests.support import oracle
 from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.reader import SYSTEM, Reader
 

@@ -8,13 +8,13 @@ from contextlib import ExitStack, suppress
 import psutil
 from pymongo import MongoClient
 
-from tests import generate, servers
-from tests.faults.tools import meanwhile
 from tests.soak import reading, writing
 from tests.soak.faults import Faults, Projectors
 from tests.soak.plan import PROCESSES, PROJECTS, SETTINGS, STUDIES, Board
 from tests.soak.report import Report, lost_or_doubled
-from tests.world import World
+from tests.support import generate, servers
+from tests.support.tools import meanwhile
+from tests.support.world import World
 from truetally.hook.operations import Operations
 
 _PATIENCE_SECONDS = 300

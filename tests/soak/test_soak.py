@@ -4,7 +4,7 @@ from tests.soak.plan import Plan
 from tests.soak.reading import fault_in, source_at
 from tests.soak.report import MIB, is_flat, lost_or_doubled
 from tests.soak.run import soak
-from tests.world import SCREENING
+from tests.support.world import SCREENING
 from truetally.core.times import parse_time, to_timestamp
 
 

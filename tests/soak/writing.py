@@ -9,8 +9,8 @@ import orjson
 from pymongo import WriteConcern
 from pymongo.errors import PyMongoError
 
-from tests import generate
 from tests.soak.plan import PROJECTS, STUDIES, Worker, run_workers
+from tests.support import generate
 from truetally.core.errors import CommitUnknown, TruetallyError
 from truetally.hook import Hook
 from truetally.hook.operations import Operations

@@ -1,0 +1,115 @@
+"""Signed moves: what some changes, or a whole recount, add to the buckets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import NamedTuple
+
+from truetally.core.classifier import Classifier, Image, Outcome
+from truetally.core.keys import Buckets, add_buckets
+from truetally.core.times import ClusterTime
+
+# The partition of the rows that hold the sum over all partitions.
+TOTAL = ""
+_MAX_WEIGHTS = 4096
+
+# One tenant's visible buckets by (family, row).
+Rows = dict[tuple[str, str], Buckets]
+
+
+class Change(NamedTuple):
+    time: ClusterTime
+    before: Image | None
+    after: Image | None
+    document_id: object = None
+
+
+class RowId(NamedTuple):
+    tenant: str
+    family: str
+    row: str
+    partition: str
+
+
+class Deltas:
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier = classifier
+        self._weights: defaultdict[tuple[str, str | None, int, Outcome], int] = defaultdict(int)
+        self._cells: defaultdict[tuple[str, str | None, int, str], Buckets] = defaultdict(dict)
+        # When each (tenant, family) last moved, even if a later change moved it back.
+        self.moved_at: dict[tuple[str, str], ClusterTime] = {}
+
+    def add(
+        self, tenant: str, partition: str | None, outcomes: Sequence[Outcome], weight: int
+    ) -> None:
+        for index, outcome in enumerate(outcomes):
+            if outcome.counts:
+                self._weights[tenant, partition, index, outcome] += weight
+        if len(self._weights) > _MAX_WEIGHTS:
+            self.settle()
+
+    def record(
+        self,
+        changes: Iterable[Change],
+        floors: Callable[[str], Sequence[ClusterTime]] | None = None,
+    ) -> "Deltas":
+        """`floors(tenant)` gives, per family, the time through which its rows need no change.
+
+        Each side of a move between tenants is held to its own tenant's floors.
+        """
+        outcomes, names = self._classifier.outcomes, self._classifier.names
+        weights, moved_at = self._weights, self.moved_at
+        no_floors, everything = [-1] * len(names), range(len(names))
+        for time, before, after, _ in changes:
+            moved: Iterable[int] = everything
+            old = outcomes(before.footprint) if before else ()
+            new = outcomes(after.footprint) if after else ()
+            if before and after and before[:2] == after[:2]:
+                moved = [
+                    i for i in moved if old[i] is not new[i] and old[i].counts != new[i].counts
+                ]
+            for image, side, sign in ((before, old, -1), (after, new, 1)):
+                if image:
+                    tenant, partition, _ = image
+                    floor = floors(tenant) if floors else no_floors
+                    for index in moved:
+                        if time > floor[index] and side[index].counts:
+                            weights[tenant, partition, index, side[index]] += sign
+                            moved_at[tenant, names[index]] = time
+            if len(weights) > _MAX_WEIGHTS:
+                self.settle()
+        return self
+
+    def stored(self) -> dict[RowId, Buckets]:
+        """The moves as rows are stored: in total and per partition."""
+        rows: defaultdict[RowId, Buckets] = defaultdict(dict)
+        for tenant, partition, family, row, buckets in self.cells():
+            add_buckets(rows[RowId(tenant, family, row, TOTAL)], buckets)
+            if partition is not None:
+                rows[RowId(tenant, family, row, partition)] = buckets
+        return {row_id: buckets for row_id, buckets in rows.items() if buckets}
+
+    def visible(self, tenant: str, hidden: Container[str | None]) -> Rows:
+        """The moves as one tenant's views see them."""
+        rows: Rows = {}
+        for owner, partition, family, row, buckets in self.cells():
+            if owner == tenant and partition not in hidden:
+                add_buckets(rows.setdefault((family, row), {}), buckets)
+        return rows
+
+    def cells(self) -> Iterable[tuple[str, str | None, str, str, Buckets]]:
+        """(tenant, partition, family, row, buckets), without the moves that cancel out."""
+        self.settle()
+        names = self._classifier.names
+        for (tenant, partition, index, row), buckets in self._cells.items():
+            if moved := {bucket: amount for bucket, amount in buckets.items() if amount}:
+                yield tenant, partition, names[index], row, moved
+
+    def settle(self) -> None:
+        """After this, and until more is added, threads may read the moves together."""
+        cells = self._cells
+        for (tenant, partition, index, outcome), weight in self._weights.items():
+            if weight:
+                for row, bucket, amount in outcome.counts:
+                    buckets = cells[tenant, partition, index, row]
+                    buckets[bucket] = buckets.get(bucket, 0) + weight * amount
+        self._weights.clear()

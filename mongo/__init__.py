@@ -1,0 +1,1 @@
+"""MongoDB mechanics that know nothing of Truetally."""

@@ -1,0 +1,92 @@
+"""The only place where sync and async differ.
+
+All database logic is written once, as coroutines. On a blocking client they never suspend, so
+`run_sync` runs one to its end without an event loop.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
+from types import CoroutineType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise TypeError("This needs a blocking MongoClient. Use the Async class with an async client.")
+
+
+async def maybe_await(result: Any) -> Any:
+    """The value of a PyMongo call, made on either kind of client."""
+    return await result if type(result) is CoroutineType else result
+
+
+async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[Any]]:
+    try:
+        while batch := await maybe_await(cursor.to_list(size)):
+            yield batch
+    finally:
+        await maybe_await(cursor.close())
+
+
+class _ThreadGate:
+    def __init__(self, places: int) -> None:
+        self._places = threading.Lock() if places == 1 else threading.Semaphore(places)
+
+    async def __aenter__(self) -> None:
+        self._places.acquire()
+
+    async def __aexit__(self, *error: object) -> None:
+        self._places.release()
+
+
+class Driver:
+    def __init__(self, blocking: bool) -> None:
+        self.blocking = blocking
+
+    def gate(self, places: int = 1) -> AbstractAsyncContextManager[None]:
+        return _ThreadGate(places) if self.blocking else asyncio.Semaphore(places)
+
+    async def sleep(self, seconds: float) -> None:
+        if self.blocking:
+            time.sleep(seconds)
+        else:
+            await asyncio.sleep(seconds)
+
+    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs long pure work without holding up an event loop."""
+        if self.blocking:
+            return function(*arguments)
+        return await asyncio.to_thread(function, *arguments)
+
+    async def one_ahead(self, calls: Iterator[Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
+        """Each call's result. The next call is under way while the caller uses this one."""
+        with ThreadPoolExecutor(1) as thread:
+            call = next(calls, None)
+            ahead: Future[T] | asyncio.Task[T] | None = None
+            try:
+                while call:
+                    if isinstance(ahead, Future):
+                        result = ahead.result()
+                    else:
+                        result = await (ahead or call)
+                    if call := next(calls, None):
+                        ahead = (
+                            thread.submit(run_sync, call)
+                            if self.blocking
+                            else asyncio.create_task(call)
+                        )
+                    yield result
+            finally:
+                if ahead:
+                    ahead.cancel()

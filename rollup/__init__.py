@@ -1,0 +1,1 @@
+"""Analysing, matching and rewriting pipelines. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Counting the user's collections: by ids, by range or whole."""

@@ -1,0 +1,167 @@
+"""Random histories of every kind of write, with each read compared with a brute-force count."""
+
+import random
+import uuid
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.support import generate, oracle
+from tests.support.servers import with_database
+from tests.support.world import World, eventually
+from truetally.core.errors import DocumentNotFound
+from truetally.mongo.driver import run_sync
+from truetally.store import lease
+
+PROJECTS = ("p1", "p2")
+seeds = st.integers(0, 2**32).map(random.Random)
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, client, server_uri, sources):
+        super().__init__()
+        name = f"test_{uuid.uuid4().hex[:16]}"
+        self.world = World(client[name], with_database(server_uri, name), lease_seconds=1.5)
+        self.sources = sources
+        self.process = None
+        self.rng = random.Random(0)
+
+    def teardown(self):
+        self.world.exits.close()
+        self.world.database.client.drop_database(self.world.database.name)
+
+    def project(self, rng):
+        return self.world.projects.find_one({"_id": rng.choice(PROJECTS)})
+
+    def study_id(self, rng):
+        return f"{rng.choice(PROJECTS)}-{rng.randrange(10)}"
+
+    def raw_write(self, rng, session=None):
+        studies, project, key = self.world.studies, self.project(rng), self.study_id(rng)
+        kind = rng.choice(["update"] * 4 + ["replace", "replace", "delete", "many", "move"])
+        if kind == "update":
+            studies.update_one({"_id": key}, generate.random_update(rng, project), session=session)
+        elif kind == "replace":
+            study = generate.random_study(rng, project, key, nulls=False)
+            studies.replace_one({"_id": key}, study, upsert=True, session=session)
+        elif kind == "delete":
+            studies.delete_one({"_id": key}, session=session)
+        elif kind == "many":
+            update = generate.random_update(rng, project)
+            studies.update_many({"project_id": project["_id"]}, update, session=session)
+        else:
+            move = {"$set": {"project_id": project["_id"]}}
+            studies.update_one({"_id": key}, move, session=session)
+
+    @initialize(rng=seeds)
+    def start(self, rng):
+        self.rng = rng
+        for name in PROJECTS:
+            project = generate.random_project(rng, name)
+            self.world.projects.insert_one(project)
+            self.world.studies.insert_many(
+                generate.random_study(rng, project, f"{name}-{n}", nulls=False) for n in range(8)
+            )
+            self.world.admin.enable(name)
+
+    @rule(rng=seeds)
+    def write_raw(self, rng):
+        self.raw_write(rng)
+
+    @rule(rng=seeds)
+    def write_through_the_hook(self, rng):
+        hook, project, key = self.world.hook, self.project(rng), self.study_id(rng)
+        study = generate.random_study(rng, project, key, nulls=False)
+        try:
+            rng.choice(
+                [
+                    lambda: hook.update(key, generate.random_update(rng, project)),
+                    lambda: hook.update(key, {"$set": {"project_id": project["_id"]}}),
+                    lambda: hook.replace(key, study),
+                    lambda: hook.delete(key),
+                ]
+            )()
+        except DocumentNotFound:
+            hook.insert(study)
+
+    @rule(rng=seeds, commit=st.booleans())
+    def write_in_a_transaction(self, rng, commit):
+        with self.world.database.client.start_session() as session:
+            session.start_transaction()
+            for _ in range(4):
+                self.raw_write(rng, session)
+            study = generate.random_study(rng, self.project(rng), uuid.uuid4().hex, nulls=False)
+            self.world.hook.insert(study, session=session)
+            self.world.check("p1")
+            session.commit_transaction() if commit else session.abort_transaction()
+
+    @rule(rng=seeds)
+    def write_a_malformed_study_and_remove_it(self, rng):
+        project = self.project(rng)
+        self.world.studies.insert_one(generate.random_study(rng, project, "odd", malformed=True))
+        self.world.check(project["_id"])
+        self.world.studies.delete_one({"_id": "odd"})
+
+    @rule(rng=seeds)
+    def change_the_settings(self, rng):
+        name = rng.choice(PROJECTS)
+        self.world.projects.replace_one({"_id": name}, generate.random_project(rng, name))
+
+    @rule(on=st.booleans())
+    def switch_tracking(self, on):
+        self.world.admin.set_switch("tracking", on)
+
+    @rule(name=st.sampled_from(PROJECTS), afresh=st.booleans())
+    def rebuild(self, name, afresh):
+        if afresh:
+            self.world.admin.disable(name)
+            self.raw_write(self.rng)
+            self.world.admin.enable(name)
+        families = self.world.admin.rebuild(name)["families"]
+        assert {report["result"] for report in families.values()} == {"Rebuilt"}
+
+    @precondition(lambda self: self.process is None)
+    @rule()
+    def start_the_projector(self):
+        self.process = self.world.spawn("run")
+        mine = f":{self.process.pid}:"
+        eventually(lambda: mine in (run_sync(lease.current_holder(self.world.store)) or ""))
+
+    @precondition(lambda self: self.process is not None)
+    @rule(rng=seeds)
+    def kill_the_projector(self, rng):
+        self.raw_write(rng)
+        self.process.kill()
+        self.process = None
+
+    @rule()
+    def replace_the_reader(self):
+        self.world.reader.close()
+        self.world.reader = self.world.new_reader()
+
+    @invariant()
+    def every_answer_is_exact(self):
+        for name in PROJECTS:
+            selections = oracle.all_selections(self.world.projects.find_one({"_id": name}))
+            chosen = self.rng.sample(selections, min(len(selections), 40))
+            bundle = self.world.check(name, chosen, live=self.rng.random() < 0.1)
+            self.sources.append(bundle.fallback_reason)
+            self.sources.extend(block.metric for block in bundle.blocks)
+
+
+def test_every_read_equals_a_brute_force_count_at_its_snapshot(client, server_uri):
+    seen = []
+    run_state_machine_as_test(
+        lambda: Machine(client, server_uri, seen),
+        settings=settings(max_examples=6, stateful_step_count=40, phases=[Phase.generate]),
+    )
+    assert len({it for it in seen if it and it.islower()}) == 10
+    assert seen.count(None) > 5 * seen.count("LiveRequested") > 0

@@ -1,0 +1,219 @@
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.support.operations import (
+    assert_in_parity,
+    assert_nothing_is_held,
+    crashed,
+    operations_of,
+    reasons,
+    total,
+    upload,
+)
+from tests.support.world import SCREENING, eventually
+from truetally.core.errors import DocumentExists, FamilyFenced, LeaseLost, OperationConflict
+from truetally.review.commands import submit_vote
+from truetally.review.operations import delete_search, import_search
+
+# file: (studies, votes, included, excluded)
+PUBLISHED = {
+    "syrf-screening-2021.csv": (100, 237, 54, 46),
+    "syrf-screening-wide.csv": (189, 13, 0, 1),
+    "syrf-screening-long.csv": (12, 13, 0, 1),
+    "syrf-upload.csv": (189, 0, 0, 0),
+    **dict.fromkeys(["endnote.ris", "scopus.ris", "zotero.ris", "endnote.xml"], (10, 0, 0, 0)),
+}
+
+
+def test_published_files_give_their_known_results(world, shared_data):
+    with world.projector():
+        for name, expected in PUBLISHED.items():
+            world.cli_json("import", name, shared_data / name, "--create")
+            world.admin.enable(name)
+            values = world.stored(name, [SCREENING]).blocks[0].values
+            votes = sum(
+                (it["includes"] + it["excludes"]) * it["studies"] for it in values["profiles"]
+            )
+            assert (values["total"], votes, values["included"], values["excluded"]) == expected
+    assert len(world.projects.find_one({"_id": "syrf-screening-2021.csv"})["members"]) == 4
+
+
+def test_an_unreadable_file_creates_nothing(make_world, tmp_path):
+    world = make_world(batch_documents=2)
+
+    def contents():
+        names = world.database.list_collection_names()
+        return {name: world.database[name].count_documents({}) for name in names}
+
+    before = contents()
+    path = upload(tmp_path, rows=7, tail="Last,Exluded,1\n")
+    error = world.cli_json("import", "new", path, "--create", exit_code=1)
+    assert error["error"] == "UnreadableFile"
+    assert "line 9, column 'm1': 'Exluded'" in error["message"]
+    assert contents() == before
+
+
+def test_refusals_name_their_remedy(world, tmp_path):
+    world.add_project(enable=False)
+    path, strangers = upload(tmp_path), tmp_path / "strangers.csv"
+    strangers.write_text("Title,Zoe\nA study,1\n")
+    for arguments, remedy in [
+        (("nowhere", path), "--create"),
+        (("p1", strangers), "line 2: 'Zoe' is not a member"),
+        (("p1", path, "--search", "x1"), "Choose another id"),
+        (("p1", path, "--stage", "s9"), "no stage 's9'"),
+        (("p1", tmp_path / "absent.csv"), "Check the path"),
+        (("p1", tmp_path), "Name a file"),
+        (("p1", path, "--name", "not UTF-8 \udcff"), "cannot store"),
+    ]:
+        assert remedy in world.cli_json("import", *arguments, exit_code=1)["message"]
+    assert total(world) == world.studies.count_documents({}) == 0
+    assert len(world.projects.find_one()["searches"]) == 2
+    assert "source-import-aborted" in reasons(world)
+
+
+def test_a_repeated_file_needs_a_flag_in_the_same_project_only(world, tmp_path):
+    path = upload(tmp_path)
+    world.cli_json("import", "a", path, "--create")
+    world.cli_json("import", "b", path, "--create")
+    renamed = path.rename(tmp_path / "renamed.csv")
+    assert "--again" in world.cli_json("import", "a", renamed, exit_code=1)["message"]
+    world.cli_json("import", "a", renamed, "--again")
+    assert (total(world, "a"), total(world, "b")) == (10, 5)
+    assert reasons(world, "a").count("studies-imported") == 2
+
+
+def test_namesakes_with_different_ids_are_two_members(world, tmp_path):
+    path = tmp_path / "long.csv"
+    header = "StudyId,Title,InvestigatorId,InvestigatorName,ScreeningDecision\n"
+    path.write_text(header + "s,A,u1,Sam,Included\ns,A,u2,Sam,Included\n")
+    world.cli_json("import", "p", path, "--create")
+    members = world.projects.find_one()["members"]
+    assert [(it["investigator_id"], it["name"]) for it in members] == [("u1", "Sam"), ("u2", "Sam")]
+    assert world.check("p", [SCREENING]).blocks[0].values["included"] == 1
+
+
+def test_a_clashing_id_rolls_back_and_spares_the_existing_study(make_world, tmp_path):
+    world = make_world(batch_documents=2)
+    world.add_project(studies=2, enable=False)
+    before, path = list(world.studies.find(sort={"_id": 1})), tmp_path / "studies.jsonl"
+    path.write_text("".join(f'{{"_id": "{it}", "title": "T"}}\n' for it in (*"abc", "p1-1")))
+    with pytest.raises(DocumentExists, match="p1-1"):
+        import_search(operations_of(world), "p1", path)
+    assert list(world.studies.find(sort={"_id": 1})) == before
+    assert_nothing_is_held(world)
+
+
+@pytest.mark.parametrize("writers", ["any", "declared"])
+def test_reads_stay_stored_while_reviewers_vote_during_an_import(make_world, tmp_path, writers):
+    world = make_world(batch_documents=2, writers=writers, catch_up_seconds=30)
+    world.add_project(studies=10)
+    seen = []
+
+    def between_batches(operation):
+        world.hook.apply(submit_vote("p1", f"p1-{len(seen)}", "m1", "s1", "include"))
+        values = world.stored(selections=[SCREENING]).blocks[0].values
+        visible = world.studies.count_documents(operations.visible_filter("p1"))
+        seen.append((values["total"], visible, values["started"]))
+        # The import stays hidden even without its entry.
+        world.projects.update_one({}, {"$pull": {"searches": {"state": "importing"}}})
+
+    operations = operations_of(world, on_progress=between_batches)
+    import_search(operations, "p1", upload(tmp_path))
+    assert seen == [(10, 10, votes) for votes in (1, 2, 3, 4)]
+    assert total(world) == 15
+    with world.projector():
+        world.await_stored()
+        assert_in_parity(world)
+
+
+def test_the_same_id_resumes_an_import_and_another_is_fenced(make_world, tmp_path):
+    world = make_world(batch_documents=2)
+    operations, path = operations_of(world), upload(tmp_path)
+
+    def run(operation_id="mine", file=path):
+        return import_search(operations, "p1", file, create=True, operation_id=operation_id)
+
+    assert crashed(2, run)
+    with pytest.raises(FamilyFenced):
+        run("other")
+    with pytest.raises(OperationConflict):
+        run(file=upload(tmp_path, rows=6, name="longer.csv"))
+    assert run()["documents"] == run()["documents"] == 5
+    assert sorted(it["title"] for it in world.studies.find()) == [f"Study {n}" for n in range(5)]
+    assert len(world.projects.find_one()["members"]) == 2
+
+
+def test_a_superseded_worker_writes_nothing_more(make_world):
+    world = make_world(batch_documents=2)
+    world.add_project(enable=False)
+    operations = operations_of(world)
+    studies = [{"_id": n} for n in range(9)]
+
+    def overtaken():
+        yield from studies[:5]
+        eventually(lambda: world.studies.count_documents({}) == 4)
+        operations.import_documents("p1", "x9", studies, operation_id="same")
+        yield from ({"_id": f"late-{n}"} for n in range(4))
+
+    with pytest.raises(LeaseLost):
+        operations.import_documents("p1", "x9", overtaken(), operation_id="same")
+    assert world.studies.distinct("_id") == list(range(9))
+    assert total(world) == 9
+
+
+def test_slow_input_keeps_its_lease(make_world):
+    world = make_world(operation_lease_seconds=2)
+    world.add_project(enable=False)
+    operations = operations_of(world)
+
+    def slowly():
+        yield {}
+        time.sleep(2.5)
+        with pytest.raises(FamilyFenced, match="alive"):
+            operations.resume("slow")
+        yield {}
+
+    with world.projector():
+        assert (
+            operations.import_documents("p1", "x9", slowly(), operation_id="slow")["documents"] == 2
+        )
+
+
+def test_batches_are_bounded_by_bytes(make_world):
+    world = make_world(batch_bytes=25_000)
+    world.add_project(enable=False)
+    studies = [{"abstract": "x" * 10_000}] * 6
+    assert operations_of(world).import_documents("p1", "x9", studies)["batches"] == 3
+
+
+def test_deleting_a_search_cancels_its_import(make_world, tmp_path):
+    world = make_world(batch_documents=2)
+    world.add_project(enable=False)
+    operations = operations_of(world)
+    assert crashed(2, lambda: import_search(operations, "p1", upload(tmp_path), search_id="new"))
+    assert delete_search(operations, "p1", "new")["state"] == "aborted"
+    assert world.studies.count_documents({}) == 0
+    assert_nothing_is_held(world)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_an_importing_process_that_is_stopped_leaves_no_study(make_world, tmp_path, number):
+    world = make_world(batch_documents=5, operation_lease_seconds=2)
+    world.add_project(studies=3)
+    process = world.spawn("import", "p1", upload(tmp_path, rows=50_000), stderr=subprocess.PIPE)
+    eventually(lambda: world.studies.count_documents({}) > 10)
+    process.send_signal(number)
+    assert b"Traceback" not in process.communicate()[1]
+    operations = operations_of(world)
+    assert len(operations.list_operations(unfinished_only=True)) == (number == signal.SIGKILL)
+    assert total(world) == 3
+    with world.projector():
+        eventually(lambda: not operations.list_operations(unfinished_only=True))
+        assert_in_parity(world)
+    assert total(world) == world.studies.count_documents({}) == 3
+    assert reasons(world)[0] == "source-import-aborted"
+    assert_nothing_is_held(world)

@@ -1,0 +1,75 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pymongo import MongoClient
+
+from tests.support import servers
+from tests.support.world import World, eventually
+from truetally.core.errors import OperationTooOld
+from truetally.hook import Operation
+from truetally.mongo.driver import run_sync
+from truetally.projector.leader import Leader
+from truetally.projector.retention import reclaim_receipts
+from truetally.store import jobs
+
+
+def write(world, name, project="p1", days_ago=0):
+    """A hooked write that moves no count, so its receipt is not pending."""
+    when = datetime.now(UTC) - timedelta(days=days_ago)
+    operation = Operation(name, created_at=when)
+    world.hook.update(f"{project}-0", {"$set": {"title": name}}, operation=operation)
+    world.store.ledger.update_one({"_id": name}, {"$set": {"recorded_at": when}})
+    return operation
+
+
+def kept_after_reclaiming(world):
+    leader = Leader.elect(world.store, "test")
+    reclaim_receipts(leader)
+    leader.resign()
+    return set(world.store.ledger.distinct("_id"))
+
+
+def test_receipts_go_by_age_unless_pending_or_pinned(world):
+    world.add_project(studies=1, enable=False)
+    old = write(world, "old", days_ago=91)
+    for name, days in {"young": 89, "pending": 92, "pinned": 92}.items():
+        write(world, name, days_ago=days)
+    world.store.ledger.update_one({"_id": "pending"}, {"$set": {"pending": ["p1"]}})
+    world.store.ledger.update_one({"_id": "pinned"}, {"$set": {"pinned": "import"}})
+    assert kept_after_reclaiming(world) == {"young", "pending", "pinned"}
+    with pytest.raises(OperationTooOld):
+        world.hook.update("p1-0", {"$set": {"title": "old"}}, operation=old)
+
+
+def test_receipts_go_by_number_in_each_project(make_world):
+    world = make_world(max_receipts=2)
+    for project in ("p1", "p2"):
+        world.add_project(project, studies=1, enable=False)
+    write(world, "other", "p2", days_ago=9)
+    for days in (4, 3, 2, 1):
+        write(world, f"day-{days}", days_ago=days)
+    assert kept_after_reclaiming(world) == {"other", "day-2", "day-1"}
+
+
+def test_the_server_expires_finished_jobs_and_old_evidence():
+    parameters = {"ttlMonitorSleepSecs": 1}
+    with servers.single_member(parameters=parameters) as it, MongoClient(it.uri) as client:
+        world = World(client.shop, servers.with_database(it.uri, "shop"))
+        store, mismatches = world.store, world.store.own("mismatches")
+        world.add_project(studies=1)
+        store.rows.delete_many({})
+        world.admin.audit("p1")
+        waiting = {run_sync(jobs.submit(store, "rebuild", "p1"))["_id"] for _ in range(3)}
+        young = mismatches.find_one()["_id"]
+        ages = {store.jobs: ("finished_at", 8), mismatches: ("found_at", 91)}
+        assert mismatches.count_documents({}) > 1 and len(waiting) == 1
+        for collection, (field, days) in ages.items():
+            earlier = {"$subtract": [f"${field}", days * 86_400_000]}
+            dated = {field: {"$type": "date"}, "_id": {"$ne": young}}
+            assert collection.update_many(dated, [{"$set": {field: earlier}}]).modified_count
+        eventually(lambda: mismatches.distinct("_id") == [young])
+        eventually(
+            lambda: store.jobs.count_documents({"kind": {"$in": ["audit", "backfill"]}}) == 0
+        )
+        assert waiting <= set(store.jobs.distinct("_id"))
+        world.exits.close()
