@@ -1,13 +1,13 @@
-import sys
 from typing import Any
 
 import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.commands.operations import operation_id_option, require_review, working
-from truetally.cli.output import plain, say
-from truetally.core.errors import InvalidCommand
+from truetally.cli.confirm import confirm
+from truetally.cli.output import say
 from truetally.hook import Hook
+from truetally.hook.operations import Operations
 from truetally.review import operations as review
 
 
@@ -92,10 +92,7 @@ def restore_project(app: App, project_id: str) -> None:
 def purge(app: App, project_id: str, yes: bool) -> None:
     """Remove a deleted PROJECT's statistics, ledger and history for good. Its documents stay."""
     if not yes:
-        asked = f"Remove the statistics, ledger and history of {plain(project_id)} for good? [y/N] "
-        click.echo(asked, nl=False, err=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise InvalidCommand("Nothing was purged. Answer y, or pass --yes.")
+        confirm(f"Remove the statistics, ledger and history of {project_id} for good?")
     with working(app, "Purging") as operations:
         done = operations.purge(project_id)
     app.report(done, lambda: say(f"Purged the project {project_id}."))
@@ -109,11 +106,20 @@ def question() -> None:
 @question.command("delete")
 @click.argument("project_id", metavar="PROJECT")
 @click.argument("question_id", metavar="QUESTION")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @operation_id_option
 @with_app
-def delete_question(app: App, project_id: str, question_id: str, operation_id: str | None) -> None:
+def delete_question(
+    app: App, project_id: str, question_id: str, yes: bool, operation_id: str | None
+) -> None:
     """Remove QUESTION and every answer to it. This cannot be undone."""
     require_review(app, "question delete")
+    if not yes:
+        answers, studies = review.count_answers(Operations(*app.parts), project_id, question_id)
+        confirm(
+            f"Erase the question {question_id} with its {answers:,} answers in {studies:,} "
+            "studies, for good?"
+        )
     with working(app, "Deleting") as operations:
         done = review.delete_question(
             operations, project_id, question_id, operation_id=operation_id

@@ -12,6 +12,11 @@ from truetally.review.fields import Fields, invalid_settings
 from truetally.store.store import Store
 
 
+def holding_id(project_id: str) -> Document:
+    """Where the studies of deleted searches wait. Not text, so it is the id of no project."""
+    return {"deleted_from": project_id}
+
+
 def find_project(store: Store, project_id: str, session: Session = None) -> Document | None:
     assert store.settings is not None
     project: Document | None = store.settings.find_one({"_id": project_id}, session=session)

@@ -1,16 +1,38 @@
 """Deleting a question: a rewrite that removes its answers, and then its definition."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from truetally.hook.operations import Claim, Matching, Operations
 from truetally.hook.operations.batches import BY_ID, with_ids
 from truetally.hook.operations.rewrites import REWRITTEN
+from truetally.mongo.failures import explained
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
-from truetally.review.operations.projects import entries_of, find_project, save_entries
+from truetally.review.operations.projects import entries_of, find_project, holding_id, save_entries
 from truetally.review.recovery import QUESTION_DELETE
 from truetally.store.store import Store
+
+
+class AnswerCount(NamedTuple):
+    answers: int
+    studies: int
+
+
+@explained()
+def count_answers(operations: Operations, project_id: str, question_id: str) -> AnswerCount:
+    """What deleting the question would erase: suppressed answers and deleted searches' too."""
+    check_ids(project_id=project_id, question_id=question_id)
+    store = operations.store
+    _require_question(store, project_id, question_id, None)
+    owners = {"$in": [project_id, holding_id(project_id)], "$not": {"$type": "array"}}
+    erased = {"$subtract": [{"$size": "$answers"}, {"$size": without_answers([question_id])}]}
+    pipeline: list[Document] = [
+        {"$match": {"project_id": owners, **_answering(question_id)}},
+        {"$group": {"_id": None, "answers": {"$sum": erased}, "studies": {"$sum": 1}}},
+    ]
+    found = store.source.aggregate(pipeline, collation=SIMPLE).to_list()
+    return AnswerCount(found[0]["answers"], found[0]["studies"]) if found else AnswerCount(0, 0)
 
 
 def delete_question(
@@ -40,11 +62,10 @@ class QuestionDeletion(Matching):
     reason = REWRITTEN
 
     def begin(self, store: Store, record: Document, session: Session) -> None:
-        project = live_project(find_project(store, record["tenant"], session), record["tenant"])
-        listed(entries_of(project, "questions").get(_key(record)), "question", _key(record))
+        _require_question(store, record["tenant"], _key(record), session)
 
     def selector(self, record: Document) -> Document:
-        return {"answers": {"$elemMatch": {"question_id": _key(record)}}}
+        return _answering(_key(record))
 
     def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
         studies = with_ids(self.matching(store, record), items)
@@ -65,6 +86,15 @@ class QuestionDeletion(Matching):
             stages={name: _not_asking(it, key) for name, it in stages.items()},
             searches={name: _remembering(it, key) for name, it in searches.items()},
         )
+
+
+def _require_question(store: Store, project_id: str, key: str, session: Session) -> None:
+    project = live_project(find_project(store, project_id, session), project_id)
+    listed(entries_of(project, "questions").get(key), "question", key)
+
+
+def _answering(question_id: str) -> Document:
+    return {"answers": {"$elemMatch": {"question_id": question_id}}}
 
 
 def _key(record: Document) -> str:

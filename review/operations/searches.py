@@ -9,18 +9,13 @@ from truetally.hook.operations.batches import BY_ID, drain, owned_by, with_ids
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
-from truetally.review.operations.projects import entries_of, find_project, save_entries
+from truetally.review.operations.projects import entries_of, find_project, holding_id, save_entries
 from truetally.review.operations.questions import without_answers
 from truetally.review.recovery import SEARCH_DELETE, SEARCH_IMPORT, SEARCH_RESTORE
 from truetally.store.clock import is_sharded
 from truetally.store.store import Store
 
 _MOVES_PER_SHARDED_BATCH = 100
-
-
-def holding_id(project_id: str) -> Document:
-    """Not text, so it is the id of no project, and no query by project id finds it."""
-    return {"deleted_from": project_id}
 
 
 @explained()

@@ -18,7 +18,7 @@ def test_operations_work_where_the_project_id_is_the_shard_key(tmp_path):
             world.cli_json("bulk-update", "p1", tmp_path / "update.csv")
             world.cli_json("search", "delete", "p1", "x1")
             assert total(world) == world.studies.count_documents({"project_id": "p1"}) == 6
-            world.cli_json("question", "delete", "p1", "q1")
+            world.cli_json("question", "delete", "p1", "q1", "--yes")
             world.cli_json("search", "restore", "p1", "x1")
             assert total(world) == 11
             assert_in_parity(world)

@@ -25,7 +25,7 @@ def test_delete_restore_delete_with_changes_in_between(world, enable):
     world.cli_json("search", "delete", "p1", "x1")
     assert total(world) == world.studies.count_documents({"project_id": "p1"}) == 1
     world.hook.apply(set_thresholds("p1", min_votes=1))
-    world.cli_json("question", "delete", "p1", "q1")
+    world.cli_json("question", "delete", "p1", "q1", "--yes")
     # A new question with the old id must not inherit the old answers.
     world.hook.apply(add_question("p1", "q1", "Dose?"))
     world.cli_json("search", "restore", "p1", "x1")
@@ -54,6 +54,21 @@ def test_a_search_deletion_waits_for_or_cancels_other_work(world):
     world.cli_json("search", "delete", "p1", "x2")
     assert world.studies.find_one({"_id": "p1-other"})["n"] == 1
     assert total(world) == 0
+
+
+def test_a_question_deletion_says_what_goes_and_asks(world):
+    add_reviewed_project(world, enable=False)
+    again = {**ANSWER, "question_id": "q1", "suppressed": True}
+    world.studies.update_one({"_id": "p1-other"}, {"$set": {"answers": [again, again]}})
+    world.cli_json("search", "delete", "p1", "x2")
+    before = list(world.studies.find())
+    for reply in ("n\n", ""):
+        refused = world.cli("question", "delete", "p1", "q1", input=reply)
+        assert (refused.exit_code, list(world.studies.find())) == (1, before)
+        assert "7 answers in 6 studies" in refused.stderr
+    assert "no question" in world.cli("question", "delete", "p1", "misspelt").stderr
+    assert world.cli("question", "delete", "p1", "q1", input="y\n").exit_code == 0
+    assert world.studies.distinct("answers.question_id", {"project_id": "p1"}) == ["q2"]
 
 
 def test_an_answer_given_during_a_question_deletion_goes_too(world):
