@@ -1,10 +1,15 @@
-"""A staged import: new documents in a new partition, hidden until one write reveals them."""
+"""A staged import: new documents in a new partition, hidden until one write reveals them.
 
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+The partition is hidden from statistics only: any program can find the documents and write to them.
+So nothing is written until all of the input has been checked, and a rollback removes only the
+documents that are still exactly as they were loaded.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from hashlib import sha256
 from typing import Any
 
 from bson import ObjectId
@@ -13,46 +18,31 @@ from bson.raw_bson import RawBSONDocument
 from pymongo.errors import BulkWriteError
 
 from truetally.core.errors import DocumentExists, InvalidCatalogue, InvalidCommand
+from truetally.core.footprint import CODEC
 from truetally.core.keys import spell
-from truetally.hook.operations.batches import (
-    BY_ID,
-    as_stored,
-    chunks,
-    drain,
-    encoded,
-    owned_by,
-    with_ids,
-)
+from truetally.hook.operations.batches import BY_ID, owned_by, with_ids
+from truetally.hook.operations.import_input import NewDocument, checked_input, exists
 from truetally.hook.operations.procedure import Procedure
 from truetally.hook.operations.worker import Worker
 from truetally.mongo.failures import Code
 from truetally.mongo.queries import SIMPLE, Document, Session
+from truetally.store.operations import imports
+from truetally.store.operations.imports import Loaded
 from truetally.store.store import Store
 
 IMPORT = "import"
 
+log = logging.getLogger("truetally.operations")
+
 
 class Import(Procedure):
-    """Override `begin`, `reveal` and `discard` to keep a settings entry in step."""
+    """Override `begin`, `reveal`, `discard` and `keep` to keep a settings entry in step."""
 
     reason = "studies-imported"
     aborts_when_sealed = False
 
     def begin(self, store: Store, record: Document, session: Session) -> None:
-        path, partition = store.catalogue.partition, record["partition"]
-        if path is None:
-            raise InvalidCatalogue(
-                f"The catalogue {store.catalogue.name!r} has no partition, so it cannot hide an "
-                "import. Declare one, or insert the documents directly."
-            )
-        if partition is None or isinstance(partition, list | dict):
-            raise InvalidCommand(f"{partition!r:.80} cannot be a {path}. Give a text or an id.")
-        alike = {**owned_by(store, record), path: {"$in": _spelled_alike(partition)}}
-        if store.source.find_one(alike, {"_id": 1}, collation=SIMPLE, session=session):
-            raise DocumentExists(
-                f"The project has documents with the {path} {spell(partition)!r:.80}. "
-                "An import needs a new one: name another, or to repeat a file pass --again."
-            )
+        require_new_partition(store, record, session)
 
     def reveal(self, store: Store, record: Document, session: Session) -> None:
         """Runs in the transaction that reveals."""
@@ -60,17 +50,62 @@ class Import(Procedure):
     def discard(self, store: Store, record: Document, session: Session) -> None:
         """Runs in the transaction that ends a rollback."""
 
+    def keep(self, store: Store, record: Document, session: Session) -> None:
+        """Runs in place of `discard` when documents stay, because others have written to them."""
+        self.reveal(store, record, session)
+
     def finish(self, worker: Worker) -> None:
-        worker.complete(self.reason, partial(self.reveal, worker.store, worker.record))
+        def save(session: Session) -> None:
+            imports.forget_loaded(worker.store, session, worker.record)
+            self.reveal(worker.store, worker.record, session)
+
+        worker.complete(self.reason, save)
 
     def roll_back(self, worker: Worker) -> None:
-        source, staged = worker.store.source, owned_by(worker.store, worker.record)
+        store, record = worker.store, worker.record
+        error = record["error"]
 
-        def remove(ids: list[Any], session: Session) -> None:
-            source.delete_many(with_ids(staged, ids), session=session, **BY_ID)
+        def save(session: Session) -> None:
+            nonlocal error
+            error, owned = record["error"], owned_by(store, record)
+            if kept := store.source.count_documents(owned, collation=SIMPLE, session=session):
+                error = _with_kept(record, kept)
+                imports.replace_error(store, session, record, error)
+                self.keep(store, record, session)
+            else:
+                self.discard(store, record, session)
 
-        drain(worker, staged, remove)
-        worker.release("source-import-aborted", partial(self.discard, worker.store, worker.record))
+        while worker.batch(partial(_remove_untouched, store, record)):
+            pass
+        worker.release("source-import-aborted", save)
+        worker.record["error"] = error
+        if "kept" in error:
+            log.warning(error["message"], extra={"operation": record["_id"]})
+
+
+def _with_kept(record: Document, kept: int) -> Document:
+    message = (
+        f"{record['error']['message']} Another program wrote to {kept:,} of the import's "
+        f"documents, so those stay, and count, as {spell(record['partition'])!r:.80}."
+    )
+    return {**record["error"], "message": message, "kept": kept}
+
+
+def require_new_partition(store: Store, record: Document, session: Session = None) -> None:
+    path, partition = store.catalogue.partition, record["partition"]
+    if path is None:
+        raise InvalidCatalogue(
+            f"The catalogue {store.catalogue.name!r} has no partition, so it cannot hide an "
+            "import. Declare one, or insert the documents directly."
+        )
+    if partition is None or isinstance(partition, list | dict):
+        raise InvalidCommand(f"{partition!r:.80} cannot be a {path}. Give a text or an id.")
+    alike = {**owned_by(store, record), path: {"$in": _spelled_alike(partition)}}
+    if store.source.find_one(alike, {"_id": 1}, collation=SIMPLE, session=session):
+        raise DocumentExists(
+            f"The project has documents with the {path} {spell(partition)!r:.80}. "
+            "An import needs a new one: name another, or to repeat a file pass --again."
+        )
 
 
 def _spelled_alike(partition: Any) -> list[Any]:
@@ -85,68 +120,46 @@ def _spelled_alike(partition: Any) -> list[Any]:
 
 
 def stage(worker: Worker, documents: Iterable[Mapping[str, Any]]) -> None:
-    """Writes each batch while the next is being read. Skips what an earlier worker wrote."""
-    remaining = islice(documents, worker.record["documents"], None)
-    writing: Future[int] | None = None
-    with ThreadPoolExecutor(1, "truetally-import") as writer:
-        for chunk in chunks(_prepared(worker, remaining), worker.store.config):
-            if writing:
-                writing.result()
-            writing = writer.submit(worker.batch, partial(_insert, worker.store, chunk))
-        # Inside the block, so that an interrupt here still waits for the batch under way.
-        if writing:
-            writing.result()
-
-
-def _prepared(
-    worker: Worker, documents: Iterable[Mapping[str, Any]]
-) -> Iterator[tuple[RawBSONDocument, int]]:
+    """Checks all of the input, then writes it. Skips what an earlier worker wrote."""
     store, record = worker.store, worker.record
-    catalogue = store.catalogue
-    places = [
-        (catalogue.tenant.path.split("."), catalogue.tenant.value(record["tenant"])),
-        (str(catalogue.partition).split("."), record["partition"]),
-    ]
-    for number, given in enumerate(documents, record["documents"] + 1):
-        if not isinstance(given, Mapping):
-            raise InvalidCommand(f"Item {number:,} is not a document. Give dictionaries.")
-        document = dict(given)
-        if "_id" not in document:
-            document["_id"] = ObjectId()
-        for names, value in places:
-            _place(store, document, names, value, number)
-        data = encoded(store, document, "a document")
-        yield RawBSONDocument(data), len(data)
+    tenant, partition, written = record["tenant"], record["partition"], record["documents"]
+    with checked_input(store, tenant, partition, documents, written) as batches:
+        for batch in batches:
+            worker.batch(partial(_insert, store, worker.record, batch))
 
 
-def _place(store: Store, document: Document, names: list[str], value: Any, number: int) -> None:
-    for name in names[:-1]:
-        inner = document.get(name, {})
-        if not isinstance(inner, Mapping):
-            raise InvalidCommand(f"In document {number:,}, {name} must be an object. Correct it.")
-        document[name] = document = dict(inner)
-    given = document.get(names[-1])
-    if given is not None and spell(as_stored(store, given, "a document")) != spell(value):
-        raise InvalidCommand(
-            f"Document {number:,} has the {'.'.join(names)} {spell(given)!r:.80}, and this import "
-            f"is for {spell(value)!r:.80}. Leave the field out, or import that part by itself."
-        )
-    document[names[-1]] = value
-
-
-def _insert(store: Store, chunk: list[Any], session: Session) -> int:
+def _insert(store: Store, record: Document, batch: list[NewDocument], session: Session) -> int:
     try:
-        store.source.insert_many(chunk, session=session)
+        store.source.insert_many([RawBSONDocument(it.data) for it in batch], session=session)
     except BulkWriteError as error:
         if not error.details["writeErrors"]:
             raise
         fault = error.details["writeErrors"][0]
         if fault["code"] == Code.DUPLICATE_KEY:
-            raise DocumentExists(
-                f"A document with {fault.get('keyValue') or fault['errmsg']!s:.200} exists. "
-                "An import adds new documents only: change that value or leave it out."
-            ) from None
+            raise exists(fault.get("keyValue") or fault["errmsg"]) from None
         raise InvalidCommand(
             f"MongoDB refused a document ({fault['errmsg']:.200}). Correct it."
         ) from None
-    return len(chunk)
+    loaded = [Loaded(it.id, _checksum(it.data)) for it in batch]
+    imports.add_loaded(store, session, record, loaded)
+    return len(batch)
+
+
+def _remove_untouched(store: Store, record: Document, session: Session) -> int:
+    """Takes back one batch. A write that races with this makes the transaction run again."""
+    loaded = imports.take_loaded(store, session, record)
+    if not loaded:
+        return 0
+    checksums, owned = {it.checksum for it in loaded}, owned_by(store, record)
+    options: Document = {**BY_ID, "session": session}
+    untouched = []
+    source: Any = store.source.with_options(CODEC.with_options(document_class=RawBSONDocument))
+    for document in source.find(with_ids(owned, [it.id for it in loaded]), **options):
+        if _checksum(document.raw) in checksums:
+            untouched.append(document["_id"])
+    store.source.delete_many(with_ids(owned, untouched), **options)
+    return len(loaded)
+
+
+def _checksum(data: bytes) -> bytes:
+    return sha256(data).digest()[:16]

@@ -8,6 +8,7 @@ from truetally.core.errors import DocumentExists, DocumentNotFound
 from truetally.core.keys import digest
 from truetally.hook.operations import Claim, Import, Operations, Worker
 from truetally.hook.operations.imports import stage
+from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document, Session
 from truetally.review.commands.checks import check_ids, live_project
@@ -16,7 +17,8 @@ from truetally.review.files.records import OnProgress
 from truetally.review.operations.projects import entries_of, find_project, save_entries
 from truetally.review.operations.voters import Voters, opened
 from truetally.review.recovery import SEARCH_IMPORT
-from truetally.store.operations.records import numbered, records
+from truetally.store.operations.imports import erase_import
+from truetally.store.operations.records import require_record
 from truetally.store.store import Store
 
 
@@ -53,7 +55,7 @@ def import_search(
         worker.seal(members=voters.new_members)
 
     done = operations.run(claim, load)
-    sealed = records(store).find_one({"_id": operation_id}, ["members"]) or {}
+    sealed = run_sync(require_record(store, operation_id))
     return {**done, "new_members": [member["name"] for member in sealed.get("members", ())]}
 
 
@@ -110,28 +112,28 @@ class SearchImport(Import):
             store.settings.insert_one(project := _new_project(project_id), session=session)
         searches, members = entries_of(project, "searches"), entries_of(project, "members")
         searches[key] = {**_entry(record, "visible"), **searches.get(key, {}), "state": "visible"}
-        for member in record["members"]:
+        for member in record.get("members", ()):
             members.setdefault(member["id"], member)
         save_entries(store, project_id, session, searches=searches, members=members)
 
     def discard(self, store: Store, record: Document, session: Session) -> None:
         project = find_project(store, record["tenant"], session)
         if project is None:
-            return _leave_no_trace(store, record, session)
+            return erase_import(store, session, record)
         searches = entries_of(project, "searches")
         searches.pop(record["partition"], None)
         return save_entries(store, record["tenant"], session, searches=searches)
+
+    def keep(self, store: Store, record: Document, session: Session) -> None:
+        self.reveal(store, record, session)
+        if project := find_project(store, record["tenant"], session):
+            # With no digest, the search does not stand in the way of importing the file again.
+            key, name = record["partition"], f"{record['parameters']['name']} (aborted)"
+            entry = {"id": key, "name": name, "state": "visible"}
+            searches = {**entries_of(project, "searches"), key: entry}
+            save_entries(store, record["tenant"], session, searches=searches)
 
 
 def _entry(record: Document, state: str) -> Document:
     facts = {name: record["parameters"][name] for name in ("name", "file_digest")}
     return {"id": record["partition"], **facts, "state": state}
-
-
-def _leave_no_trace(store: Store, record: Document, session: Session) -> None:
-    """The project never came to be, so nothing could show these."""
-    for name in ("batch", "end"):
-        store.ledger.delete_many(numbered(record["_id"], name), session=session)
-    unused: Document = {"_id": record["tenant"], "fences": [], "allowed": None, "families": None}
-    store.tenants.delete_one(unused, session=session)
-    records(store).delete_one({"_id": record["_id"]}, session=session)

@@ -9,6 +9,7 @@ import pytest
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
+from tests.support.operations import crashed
 from tests.support.secure import run_plan, secure_cluster, secure_server
 from tests.support.world import SCREENING, World, eventually, vote
 from truetally.core.errors import MissingPrivilege
@@ -21,7 +22,6 @@ from truetally.review import CATALOGUE
 from truetally.review.operations import delete_question
 from truetally.store import jobs, lease
 from truetally.store.operations import open_fence, release_fence
-from truetally.store.operations.claims import Claim, claim
 from truetally.store.store import Store
 
 SAMPLES = Path(__file__).parents[1] / "support" / "samples"
@@ -133,8 +133,9 @@ def test_fenced_operations_work_under_the_writer_role(site, tmp_path):
 def test_the_projector_role_rolls_back_an_abandoned_import_and_keeps_history(site):
     world, projector = site.world, site.parts("projector")
     Admin(*projector).enable("p1")
-    run_sync(claim(Store(*site.parts("writer")), Claim("import", "p1", partition="x9"), 0.001))
-    world.studies.insert_one({"_id": "staged", "project_id": "p1", "search_id": "x9"})
+    operations = Operations(*site.parts("writer"))
+    assert crashed(2, lambda: operations.import_documents("p1", "x9", [{"_id": "staged"}]))
+    assert world.studies.find_one({"_id": "staged"})
     with Projector(*projector).running(), Reader(*site.parts("reader")) as reader:
         eventually(lambda: not world.admin.status()["operations"])
         assert world.studies.find_one({"_id": "staged"}) is None

@@ -14,7 +14,14 @@ from tests.support.operations import (
     upload,
 )
 from tests.support.world import SCREENING, eventually
-from truetally.core.errors import DocumentExists, FamilyFenced, LeaseLost, OperationConflict
+from truetally.core.errors import (
+    DocumentExists,
+    FamilyFenced,
+    InvalidCommand,
+    LeaseLost,
+    OperationConflict,
+    UnreadableFile,
+)
 from truetally.review.commands import submit_vote
 from truetally.review.operations import delete_search, import_search
 
@@ -54,6 +61,75 @@ def test_an_unreadable_file_creates_nothing(make_world, tmp_path):
     assert error["error"] == "UnreadableFile"
     assert "line 9, column 'm1': 'Exluded'" in error["message"]
     assert contents() == before
+
+
+def bad_last_line(operations, folder):
+    import_search(operations, "p1", upload(folder, rows=7, tail="Last,Exluded,1\n"))
+
+
+def clashing_last_id(operations, folder):
+    operations.import_documents("p1", "x9", [*[{}] * 7, {"_id": "p1-0"}])
+
+
+def repeated_last_id(operations, folder):
+    operations.import_documents("p1", "x9", [{"_id": n % 7} for n in range(8)])
+
+
+def failing_generator(operations, folder):
+    operations.import_documents("p1", "x9", ({"n": 1 / n} for n in range(7, -1, -1)))
+
+
+@pytest.mark.parametrize(
+    "run", [bad_last_line, clashing_last_id, repeated_last_id, failing_generator]
+)
+def test_bad_input_shows_the_application_no_study(make_world, tmp_path, run):
+    world = make_world(batch_documents=2)
+    world.add_project(studies=1, enable=False)
+    seen = set()
+    operations = operations_of(
+        world, on_progress=lambda _: seen.add(world.studies.count_documents({}))
+    )
+    with pytest.raises((UnreadableFile, DocumentExists, ZeroDivisionError)):
+        run(operations, tmp_path)
+    assert seen == {1}
+
+
+@pytest.mark.parametrize("writers", ["any", "declared"])
+def test_an_aborted_import_keeps_the_studies_that_others_wrote_to(make_world, tmp_path, writers):
+    world = make_world(batch_documents=2, writers=writers)
+    world.add_project()
+    operations, path = operations_of(world), upload(tmp_path, rows=7)
+    assert crashed(4, lambda: import_search(operations, "p1", path, search_id="new"))
+    world.raw_vote(world.studies.find_one({"title": "Study 3"})["_id"], "m3")
+    world.studies.insert_one({"project_id": "p1", "search_id": "new", "title": "Theirs"})
+    [stopped] = operations.list_operations(unfinished_only=True)
+    ended = operations.abort(stopped["id"])
+    votes = {it["title"]: len(it.get("screenings", ())) for it in world.studies.find()}
+    assert votes == {"Study 3": 3, "Theirs": 0}
+    assert ended["error"] == operations.list_operations()[0]["error"]
+    assert (ended["state"], ended["error"]["kept"], total(world)) == ("aborted", 2, 2)
+    assert world.projects.find_one()["searches"][-1]["name"] == "upload.csv (aborted)"
+    assert_nothing_is_held(world)
+    import_search(operations, "p1", path)
+    with world.projector():
+        world.await_stored()
+        assert total(world) == 9
+
+
+def test_a_library_import_that_mongodb_refuses_erases_no_other_write(make_world):
+    world = make_world(batch_documents=2)
+    world.add_project(enable=False)
+    world.database.command("collMod", "studies", validator={"n": {"$lt": 5}})
+
+    def edit(operation):
+        # No family counts this field.
+        world.studies.update_one({"n": 1}, {"$set": {"note": "theirs"}})
+
+    studies = [{"_id": {"key": n}, "n": n} for n in range(6)]
+    with pytest.raises(InvalidCommand, match="MongoDB refused"):
+        operations_of(world, on_progress=edit).import_documents("p1", "x9", studies)
+    assert [(it["n"], it["note"]) for it in world.studies.find()] == [(1, "theirs")]
+    assert_nothing_is_held(world)
 
 
 def test_refusals_name_their_remedy(world, tmp_path):
@@ -153,14 +229,14 @@ def test_a_superseded_worker_writes_nothing_more(make_world):
     operations = operations_of(world)
     studies = [{"_id": n} for n in range(9)]
 
-    def overtaken():
-        yield from studies[:5]
-        eventually(lambda: world.studies.count_documents({}) == 4)
-        operations.import_documents("p1", "x9", studies, operation_id="same")
-        yield from ({"_id": f"late-{n}"} for n in range(4))
+    def overtake(operation):
+        if operation["documents"] == 4:
+            operations.import_documents("p1", "x9", studies, operation_id="same")
 
+    first = operations_of(world, on_progress=overtake)
+    late = [*studies[:4], *({"_id": f"late-{n}"} for n in range(4))]
     with pytest.raises(LeaseLost):
-        operations.import_documents("p1", "x9", overtaken(), operation_id="same")
+        first.import_documents("p1", "x9", late, operation_id="same")
     assert world.studies.distinct("_id") == list(range(9))
     assert total(world) == 9
 
