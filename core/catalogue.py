@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from truetally.core.access import Access, token_names_tenant
 from truetally.core.errors import InvalidCatalogue, InvalidSelection
 from truetally.core.family import Family, View, check_name
-from truetally.core.fingerprint import fingerprint
+from truetally.core.fingerprint import Fingerprints
 from truetally.core.footprint import split_path, tree_of
 from truetally.core.keys import digest, to_json
 from truetally.core.selection import Selection, arguments_of
@@ -98,12 +99,20 @@ class Catalogue:
         self.tree = tree_of(path for family in self.stored for path in family.footprint)
         self.metrics = _metrics(families)
         self._overview = overview
-        place = (collection, tenant.path, tenant.type.__name__, partition)
-        self.definitions = {
-            family.name: fingerprint(family.classify, family.tree, family.version, place)
+        self._fingerprints = Fingerprints([family.classify for family in self.stored])
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        """By stored family, a digest of all that decides its counts."""
+        place = (self.collection, self.tenant.path, self.tenant.type.__name__, self.partition)
+        return {
+            family.name: self._fingerprints.of(family.classify, family.tree, family.version, place)
             for family in self.stored
         }
-        self.version = digest(to_json([sorted(self.definitions.items()), sorted(self.metrics)]))
+
+    @cached_property
+    def version(self) -> str:
+        return digest(to_json([sorted(self.definitions.items()), sorted(self.metrics)]))
 
     def overview(self, settings: Any) -> list[Selection]:
         if self._overview:
