@@ -96,7 +96,7 @@ class Description:
         if (parts := _parts(value)) is not None:
             return kind.__name__ + self._all(*parts)
         is_printable = issubclass(kind, _PRINTABLE) or kind.__module__.startswith("bson.")
-        if is_printable and kind.__repr__ is not object.__repr__:
+        if is_printable and " at 0x" not in ascii(value):
             return ascii(value)
         return "" if self._code.is_authors(kind.__module__) else self._unread(value)
 

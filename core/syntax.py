@@ -62,7 +62,9 @@ class Source:
         on_line = self._functions.get(code.co_firstlineno, [])
         named = [it for it in on_line if getattr(it, "name", "<lambda>") == code.co_name]
         # Lambdas can share a line. The innermost one that holds all the code is the last.
-        holding = [it for it in named if isinstance(it, ast.Lambda) and _holds(it.body, code)]
+        holding: list[Function] = [
+            it for it in named if isinstance(it, ast.Lambda) and _holds(it.body, code)
+        ]
         return holding[-1:] or named
 
     def origin(self, name: str) -> Reads:
