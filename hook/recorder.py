@@ -32,6 +32,7 @@ from truetally.mongo.failures import code_of, explain
 from truetally.mongo.queries import Document, Session, find_one
 from truetally.store import metrics
 from truetally.store.ledger import new_entry
+from truetally.store.receipts import is_past_horizon
 from truetally.store.schema import require_format
 from truetally.store.store import Store
 from truetally.store.transactions import transact
@@ -75,8 +76,10 @@ class Recorder:
             operation = Operation(operation)
         digest = content_digest({"kind": write.kind, **write.content}, self._store.caller_codec)
 
+        identity: Document = {"digest": digest, **({"anonymous": True} if given is None else {})}
+
         async def write_now(session: Session) -> Receipt:
-            return await self._write(write, operation, digest, session)
+            return await self._write(write, operation, identity, session)
 
         async def replay_or_write(session: Session) -> Receipt:
             return await self._replay(operation, digest, session) or await write_now(session)
@@ -93,7 +96,7 @@ class Recorder:
             return await transact(self._store, replay_or_write, session)
 
     async def _write(
-        self, write: Write, operation: Operation, digest: str, session: Session
+        self, write: Write, operation: Operation, identity: Document, session: Session
     ) -> Receipt:
         selector = {"_id": {"$eq": write.document_id}}
         before = await find_one(write.collection, selector, None, session)
@@ -106,7 +109,7 @@ class Recorder:
             )
         written = await write.change(session, before)
         entry = self._entry(write, operation, before, written)
-        entry.update(digest=digest, revision_before=revision)
+        entry.update(identity, revision_before=revision)
         await self._refuse_if_too_old(operation, entry["tenants"], session)
         await maybe_await(self._store.ledger.insert_one(entry, session=session))
         return self._receipt(entry, replayed=False)
@@ -142,12 +145,7 @@ class Recorder:
         margin = timedelta(seconds=self._store.config.min_receipt_seconds / 2)
         if datetime.now(UTC) - operation.created_at < margin:
             return
-        owners: list[str | None] = [*tenants] or [None]
-        reclaimed = {
-            "_id": {"$in": owners},
-            "reclaimed_through": {"$gte": operation.created_at},
-        }
-        if await maybe_await(self._store.revisions.find_one(reclaimed, session=session)):
+        if await is_past_horizon(self._store, tenants, operation.created_at, session):
             raise OperationTooOld(
                 f"The operation {operation.id!r} is older than the oldest receipt kept, so it may "
                 "have been applied. Check the document, then make the change as a new operation."
@@ -164,7 +162,8 @@ class Recorder:
         metrics.CONFLICTS.labels("operation").inc()
         key = {"operation": operation.id, "conflict": digest}
         nothing = Deltas(self._classifier)
-        record = new_entry(self._store, key, "operation-conflict", first["tenants"], nothing)
+        tenants = first.get("tenants") or first.get("owners", [])
+        record = new_entry(self._store, key, "operation-conflict", tenants, nothing)
         # Outside the transaction, which is about to end. The id makes a retry harmless.
         with suppress(DuplicateKeyError):
             await maybe_await(ledger.insert_one(record))

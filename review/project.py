@@ -17,6 +17,7 @@ DEFAULT_VISIBILITY = {
     "annotation": "members",
     "screening_leaderboard": "admins",
     "annotation_leaderboard": "admins",
+    "export": "admins",
 }
 # Every version of a question is a scope, so their number needs a bound.
 MAX_QUESTION_VERSION = 10_000
@@ -49,11 +50,13 @@ class Member(NamedTuple):
     id: str
     investigator_id: str | None
     is_admin: bool
+    active: bool
 
     @classmethod
     def read(cls, fields: Fields) -> "Member":
         is_admin = fields.get("role") in ("admin", "owner")
-        return cls(fields.get("id"), fields.text("investigator_id"), is_admin)
+        active = fields.flag("active", True)
+        return cls(fields.get("id"), fields.text("investigator_id"), is_admin, active)
 
 
 class Standing(NamedTuple):
@@ -63,11 +66,14 @@ class Standing(NamedTuple):
 
 class Question(NamedTuple):
     id: str
-    version: int
+    version: int = 1
+    # Set for the last step of its deletion, so that no command adds an answer.
+    deleting: bool = False
 
     @classmethod
     def read(cls, fields: Fields) -> "Question":
-        return cls(fields.get("id"), fields.whole("version", 1, most=MAX_QUESTION_VERSION))
+        version = fields.whole("version", 1, most=MAX_QUESTION_VERSION)
+        return cls(fields.get("id"), version, fields.get("deleting") is True)
 
 
 class Stage(NamedTuple):
@@ -77,9 +83,11 @@ class Stage(NamedTuple):
     session_target: int | None
     max_in_progress: int | None
     hide_excluded: bool
+    included_only: bool
     excluded_grouping: str
     self_reconciliation: bool
     questions: tuple[str, ...]
+    system_questions: tuple[str, ...]
     visibility: Fields
 
     @classmethod
@@ -94,9 +102,11 @@ class Stage(NamedTuple):
             fields.whole("session_target", 1) if has_target else None,
             fields.whole("max_in_progress", 100, least=0) if has_limit else None,
             fields.flag("hide_excluded", False),
+            fields.flag("included_only", False),
             fields.choice("excluded_grouping", GROUPINGS),
             fields.flag("self_reconciliation", False),
             fields.texts("questions"),
+            fields.texts("system_questions"),
             fields.inside("visibility"),
         )
 
@@ -138,11 +148,12 @@ class Project:
         return "excluded" if excluded else "unexcluded"
 
     def standing(self, investigator_id: str) -> Standing | None:
-        """None for someone who is not a member."""
+        """None for someone who is not an active member."""
         if investigator_id not in self._standings and investigator_id in self._member_ids:
-            keys = self._member_ids[investigator_id]
-            is_admin = any(it.is_admin for it in map(self.members.get, keys) if it)
-            self._standings[investigator_id] = Standing(keys, is_admin)
+            members = map(self.members.get, self._member_ids[investigator_id])
+            if active := [it for it in members if it and it.active]:
+                is_admin = any(it.is_admin for it in active)
+                self._standings[investigator_id] = Standing([it.id for it in active], is_admin)
         return self._standings.get(investigator_id)
 
     @cached_property

@@ -52,6 +52,8 @@ class Config(BaseSettings):
     # Fenced operations
     operation_lease_seconds: PositiveFloat = 30.0
     fence_seconds: PositiveFloat = 3600.0
+    sweep: bool = True
+    sweep_seconds: PositiveFloat = 60.0
     batch_documents: PositiveInt = 2_000
     batch_bytes: PositiveInt = 4 * MIB
 

@@ -3,9 +3,19 @@
 from truetally.hook.operations.bulk import Matching, Planned
 from truetally.hook.operations.imports import Import
 from truetally.hook.operations.library import Operations
-from truetally.hook.operations.procedure import Procedure
+from truetally.hook.operations.procedure import Finding, Procedure
 from truetally.hook.operations.rewrites import Rewrite
 from truetally.hook.operations.worker import Worker
 from truetally.store.operations.claims import Claim
 
-__all__ = ["Claim", "Import", "Matching", "Operations", "Planned", "Procedure", "Rewrite", "Worker"]
+__all__ = [
+    "Claim",
+    "Finding",
+    "Import",
+    "Matching",
+    "Operations",
+    "Planned",
+    "Procedure",
+    "Rewrite",
+    "Worker",
+]

@@ -1,19 +1,19 @@
 """Fenced operations for applications, on a blocking client and for any catalogue."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.errors import InvalidCommand, LeaseLost
+from truetally.core.errors import InvalidCommand
 from truetally.core.tenant import TenantId
 from truetally.hook.operations.batches import as_stored, encoded
 from truetally.hook.operations.bulk import BULK_DELETE, BULK_UPDATE
 from truetally.hook.operations.imports import IMPORT, stage
+from truetally.hook.operations.partitions import spelled_alike
 from truetally.hook.operations.purge import PURGE
-from truetally.hook.operations.rewrites import REWRITE, Rewrite
+from truetally.hook.operations.rewrites import Rewrite
 from truetally.hook.operations.runner import POLL_SECONDS, Runner
 from truetally.hook.operations.settings import read_settings
 from truetally.hook.operations.worker import OnStep, Work, Worker
@@ -24,6 +24,7 @@ from truetally.mongo.queries import Document, Session
 from truetally.store import operations
 from truetally.store.config import Config
 from truetally.store.operations.claims import Claim
+from truetally.store.operations.fences import REWRITE, require_token
 from truetally.store.operations.records import (
     IS_UNFINISHED,
     find_records,
@@ -157,8 +158,7 @@ class Operations:
     ) -> Document:
         """`Rewrite.finish`, for a process that has only the rewrite's id and token."""
         record = run_sync(require_record(self.store, operation_id, kind=REWRITE))
-        if not secrets.compare_digest(record["token"].encode(), token.encode()):
-            raise LeaseLost("That is not the rewrite's token. Use the one from its latest start.")
+        require_token(record, token)
         with self.store.client.start_session() as session:
             return Rewrite(Worker(self.store, record, session)).finish(save, on_complete)
 
@@ -198,18 +198,20 @@ class Operations:
 
     @explained()
     def visible_filter(self, tenant: TenantId, session: Session = None) -> Document:
-        """The filter for the tenant's documents that count.
+        """The filter for the tenant's documents that count: none if it is deleted or unknown.
 
         An import can start at any time: fetch and use it in one transaction or snapshot session.
         """
         store, catalogue, name = self.store, self.store.catalogue, self._text(tenant)
-        key = catalogue.tenant.value(name)
         hidden = (store.tenants.find_one({"_id": name}, session=session) or {}).get("hidden", [])
-        if catalogue.settings and (settings := read_settings(store, name, session)) is not None:
+        if catalogue.settings:
+            settings = read_settings(store, name, session)
+            if settings is None or catalogue.settings.deleted(settings):
+                return {catalogue.tenant.path: {"$in": []}}
             hidden.extend(catalogue.settings.hidden(settings))
-        selector = {catalogue.tenant.path: key}
+        selector = {catalogue.tenant.path: catalogue.tenant.value(name)}
         if catalogue.partition:
-            selector[catalogue.partition] = {"$nin": list(dict.fromkeys(hidden))}
+            selector[catalogue.partition] = {"$nin": spelled_alike(hidden)}
         return selector
 
     def _text(self, tenant: TenantId) -> str:

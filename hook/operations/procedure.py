@@ -1,7 +1,8 @@
 """What one kind of operation does, and the one way in which all kinds are driven to an end."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 from pymongo.errors import ConnectionFailure, PyMongoError
 
@@ -12,10 +13,24 @@ from truetally.mongo.failures import explain, is_transient
 from truetally.mongo.queries import Document, Session
 from truetally.store.store import Store
 
+if TYPE_CHECKING:
+    from truetally.hook.operations.library import Operations
+
 log = logging.getLogger("truetally.operations")
 
 # After these the operation is intact, and another worker can carry on.
 _RESUMABLE = (LeaseLost, CommitUnknown, ConnectionFailure)
+
+
+class Finding(NamedTuple):
+    """Something that operations have left in the application's documents."""
+
+    detail: str
+    remedy: str
+    # Whether `doctor` should fail. If not, it only names it.
+    is_fault: bool = True
+    # Whether only Truetally can undo it, so that `uninstall` must refuse.
+    blocks_uninstall: bool = False
 
 
 class Procedure:
@@ -45,6 +60,14 @@ class Procedure:
     def stopped(self, record: Document, cause: Document) -> Document:
         """The error to record for an abort."""
         return cause
+
+    def findings(self, store: Store) -> Iterable[Finding]:
+        """For `doctor` and `uninstall`. Writes nothing."""
+        return ()
+
+    def sweep(self, operations: "Operations") -> Iterable[Callable[[], object]]:
+        """Routine work, in short pieces, which the daemon runs every `sweep_seconds`."""
+        return ()
 
     @property
     def loads_itself(self) -> bool:

@@ -12,7 +12,9 @@ from truetally.hook.operations.worker import Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.store.operations.fences import ask_for_recount
+from truetally.store.operations.guards import drop_guards
 from truetally.store.operations.records import records
+from truetally.store.receipts import bare_receipts_of
 from truetally.store.rows import rows_of
 from truetally.store.store import Store
 
@@ -40,6 +42,7 @@ class Purge(Procedure):
             _empty(worker, store.own(name), others)
         _empty(worker, store.rows, rows_of(tenant))
         _empty(worker, store.ledger, {"tenants": {"$all": [tenant], "$size": 1}})
+        _empty(worker, store.ledger, bare_receipts_of(tenant))
         worker.complete(self.reason, partial(_forget, store, worker.record))
 
 
@@ -73,5 +76,6 @@ def _forget(store: Store, record: Document, session: Session) -> None:
     left = {"$pull": {"tenants": tenant, "pending": tenant}}
     store.ledger.update_many({"tenants": tenant}, left, session=session)
     store.revisions.delete_one({"_id": tenant}, session=session)
+    drop_guards(store, session, tenant)
     store.tenants.delete_one({"_id": tenant}, session=session)
     records(store).delete_one({"_id": record["_id"]}, session=session)

@@ -8,11 +8,8 @@ from truetally.hook.operations.procedure import KeepsBatches, Procedure
 from truetally.hook.operations.worker import Work, Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
-from truetally.store.operations.fences import RELEASED, ask_for_recount
+from truetally.store.operations.fences import RELEASED, REWRITTEN, ask_for_recount
 from truetally.store.operations.records import is_finished, public_operation, records
-
-REWRITE = "rewrite"
-REWRITTEN = "definition-rewrite-completed"
 
 
 class Fence(Procedure):

@@ -15,14 +15,14 @@ from truetally.core.errors import (
 from truetally.core.operation_states import State
 from truetally.hook.operations.bulk import BULK_DELETE, BULK_UPDATE, BulkDelete, BulkUpdate
 from truetally.hook.operations.imports import IMPORT, Import
-from truetally.hook.operations.procedure import Procedure, aborted, drive, stop
+from truetally.hook.operations.procedure import Finding, Procedure, aborted, drive, stop
 from truetally.hook.operations.purge import PURGE, Purge
-from truetally.hook.operations.rewrites import REWRITE, ApplicationRewrite, Fence
+from truetally.hook.operations.rewrites import ApplicationRewrite, Fence
 from truetally.hook.operations.worker import OnStep, Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.store.operations.claims import Claim, claim
-from truetally.store.operations.fences import FENCE
+from truetally.store.operations.fences import FENCE, REWRITE
 from truetally.store.operations.leases import take_over
 from truetally.store.operations.records import is_finished, public_operation, require_record
 from truetally.store.schema import require_format
@@ -56,6 +56,13 @@ class Runner:
         if not (isinstance(found, type) and issubclass(found, Procedure)):
             raise InvalidCatalogue(f"{name} is not a Procedure class. Name one.")
         return found()
+
+    def procedures(self) -> list[Procedure]:
+        """The catalogue's own."""
+        return [self.procedure(kind) for kind in self._store.catalogue.operations]
+
+    def findings(self) -> list[Finding]:
+        return [it for procedure in self.procedures() for it in procedure.findings(self._store)]
 
     @contextmanager
     def claimed(self, wanted: Claim) -> Iterator[Worker]:
@@ -100,7 +107,9 @@ class Runner:
         if is_finished(record):
             return public_operation(record)
         action = partial(stop, self.procedure(record["kind"]), cause=aborted("It was aborted."))
-        return self._end(record, action, only_abandoned=record["kind"] == REWRITE)
+        # A rewrite that was opened over HTTP has no worker whose end could be awaited.
+        has_worker = record["kind"] == REWRITE and record["session"] is not None
+        return self._end(record, action, only_abandoned=has_worker)
 
     def recover(self, record: Document) -> bool:
         """Ends an abandoned operation, if that is possible without its first worker."""

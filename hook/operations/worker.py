@@ -10,7 +10,7 @@ from pymongo.errors import PyMongoError
 from truetally.core.operation_states import State, Step
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
-from truetally.store.operations import claims, leases
+from truetally.store.operations import claims, guards, leases
 from truetally.store.operations.records import is_finished
 from truetally.store.store import Store
 from truetally.store.transactions import transact
@@ -61,6 +61,10 @@ class Worker:
         if record is None:
             raise leases.superseded(self.record)
         self.record = record
+
+    def await_guarded_writes(self) -> None:
+        """Afterwards, no `GuardedCommand` can commit that read the settings before this call."""
+        guards.await_guarded_writes(self.store, self.record["tenant"])
 
     def batch(self, change: Callable[[Session], int]) -> int:
         """`change` writes the source and returns the number of documents, which is returned."""

@@ -8,9 +8,9 @@ from truetally.core import Command, Decision
 from truetally.core.command import Document
 from truetally.core.errors import InvalidCommand
 from truetally.core.footprint import plain_number
-from truetally.review.commands.checks import check_choice, check_ids, listed
+from truetally.review.commands.checks import check_choice, check_ids, listed, refuse_if_deleting
 from truetally.review.commands.edits import Found, Match, Seat, only
-from truetally.review.project import Project
+from truetally.review.project import Project, Question
 from truetally.review.study import entries
 
 
@@ -46,8 +46,18 @@ def of_session(seat: Seat, reconciliation: bool) -> Match:
     return lambda it: seat.holds(it) and (it.get("reconciliation") is True) == reconciliation
 
 
-def _version(project: Project, question_id: str, version: int | None) -> int:
-    current = listed(project.questions.get(question_id), "question", question_id).version
+def _question(project: Project, seat: Seat, question_id: str) -> Question | None:
+    """A system question of the seat's stage has one version."""
+    stage = project.stages.get(seat.stage_id)
+    if question_id not in project.questions and stage and question_id in stage.system_questions:
+        return Question(question_id)
+    return project.questions.get(question_id)
+
+
+def _version(project: Project, seat: Seat, question_id: str, version: int | None) -> int:
+    question = listed(_question(project, seat, question_id), "question", question_id)
+    refuse_if_deleting(question)
+    current = question.version
     if version is not None and (type(version) is not int or not 1 <= version <= current):
         raise InvalidCommand(
             f"Question {question_id!r:.80} has no version {version!r:.20}. "
@@ -67,14 +77,14 @@ def with_answers(found: Found, seat: Seat, reconciliation: bool, given: list[Ans
     project, own = found.project, of_session(seat, reconciliation)
     marks = {**seat.fields(), **({"reconciliation": True} if reconciliation else {})}
     new = [
-        {**marks, **it._asdict(), "version": _version(project, it.question_id, it.version)}
+        {**marks, **it._asdict(), "version": _version(project, seat, it.question_id, it.version)}
         for it in given
     ]
     answered = set(map(_subject, new))
 
     def is_replaced(answer: Document) -> bool:
         question_id, version = subject = _subject(answer)
-        question = project.questions.get(question_id)
+        question = _question(project, seat, question_id)
         return subject in answered or (question is not None and version == str(question.version))
 
     kept: list[Document] = []
@@ -137,7 +147,7 @@ def _set_in_answer(kind: str, seat: Seat, choice: _Choice, fields: Document) -> 
     own = of_session(seat, choice.reconciliation)
 
     def edit(found: Found) -> Decision:
-        version = str(_version(found.project, question_id, choice.version))
+        version = str(_version(found.project, seat, question_id, choice.version))
         answers = entries(found.study, "answers")
         repeats = [it for it in answers if own(it) and _subject(it) == (question_id, version)]
         if not repeats:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from truetally.core.command import Document
 from truetally.core.errors import DocumentNotFound, InvalidCommand
+from truetally.review.project import Question
 
 T = TypeVar("T")
 
@@ -35,3 +36,8 @@ def listed(entry: T | None, noun: str, key: object) -> T:
     if entry is None:
         raise InvalidCommand(f"The project has no {noun} {key!r:.80}. Check the id, or add it.")
     return entry
+
+
+def refuse_if_deleting(question: Question | None) -> None:
+    if question is not None and question.deleting:
+        raise InvalidCommand(f"Question {question.id!r:.80} is being deleted. Leave it out.")

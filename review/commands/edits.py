@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from truetally.core import Command, Current, Decision, Unclassified
 from truetally.core.command import Document
 from truetally.core.errors import DocumentNotFound, InvalidCommand
+from truetally.core.footprint import plain_number
 from truetally.core.keys import spell
+from truetally.hook import GuardedCommand
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.fields import invalid_settings
-from truetally.review.project import Project, Stage
+from truetally.review.project import Project, Question, Stage
 from truetally.review.study import entries
 
 Match = Callable[[Document], bool]
@@ -21,7 +23,7 @@ _HIDDEN_SEARCHES = {
         "cond": {"$ne": [{"$ifNull": ["$$this.state", "visible"]}, "visible"]},
     }
 }
-QUESTION_VERSIONS = {"questions.id": 1, "questions.version": 1}
+QUESTIONS = {f"questions.{name}": 1 for name in Question._fields}
 
 
 class Seat(NamedTuple):
@@ -39,8 +41,11 @@ class Seat(NamedTuple):
         return {"member_id": self.member_id, "stage_id": self.stage_id}
 
     def stage(self, project: Project) -> Stage:
-        """Refuses an unknown member or stage. Removals skip this, to clear what those left."""
-        listed(project.members.get(self.member_id), "member", self.member_id)
+        """Refuses an unknown stage or an unknown or deactivated member. Removals skip this."""
+        if not listed(project.members.get(self.member_id), "member", self.member_id).active:
+            raise InvalidCommand(
+                f"Member {self.member_id!r:.80} is deactivated. Activate the member first."
+            )
         return listed(project.stages.get(self.stage_id), "stage", self.stage_id)
 
     def lacks(self, thing: str) -> InvalidCommand:
@@ -57,6 +62,7 @@ class Seat(NamedTuple):
         settings_fields: Mapping[str, Any] | None = None,
         *,
         reads_flags: bool = False,
+        is_guarded: bool = False,
     ) -> Command:
         check_ids(**self.fields())
         wanted = {
@@ -72,6 +78,7 @@ class Seat(NamedTuple):
             edit,
             settings_fields=wanted,
             reads_flags=reads_flags,
+            is_guarded=is_guarded,
             actor=self.member_id,
         )
 
@@ -108,6 +115,7 @@ def study_command(
     *,
     settings_fields: Mapping[str, Any] | None = None,
     reads_flags: bool = False,
+    is_guarded: bool = False,
     actor: str | None = None,
 ) -> Command:
     check_ids(project_id=project_id)
@@ -124,7 +132,7 @@ def study_command(
                 f"Study {study_id!r:.80} has a malformed `{fault.field}`. Correct that first."
             ) from None
 
-    return Command(
+    return (GuardedCommand if is_guarded else Command)(
         kind,
         study_id,
         content,
@@ -137,7 +145,7 @@ def study_command(
 
 
 def check_visible(project: Project, search_id: object) -> None:
-    if search_id is not None and spell(search_id) in project.hidden_searches:
+    if search_id is not None and spell(plain_number(search_id)) in project.hidden_searches:
         raise InvalidCommand(
             f"Search {search_id!r:.80} is importing or deleted. "
             "Wait for the import, or restore the search."

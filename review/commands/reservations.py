@@ -9,7 +9,7 @@ from truetally.core import Command, Decision
 from truetally.core.command import Document
 from truetally.core.errors import InvalidCommand
 from truetally.review.commands.edits import Found, Seat, last, put, study_command, without
-from truetally.review.study import reservations, sessions
+from truetally.review.commands.slots import THRESHOLDS, require_in_stage, require_slot
 
 
 def _check_time(name: str, value: object) -> None:
@@ -26,22 +26,12 @@ def allocate_reservation(
     reservation = {**seat.fields(), "expires_at": expires_at}
 
     def edit(found: Found) -> Decision:
-        target = found.project.target(seat.stage(found.project))
-        candidates, _ = sessions(found.study)
-        taken = set(candidates.get(stage_id, ()))
-        if "tracking" in found.flags:
-            taken.update(reservations(found.study).get(stage_id, ()))
-        if member_id not in taken and len(taken) >= target:
-            raise InvalidCommand(
-                f"The study is full in stage {stage_id!r:.80}: {len(taken)} of {target} slots "
-                "are taken. Choose another study."
-            )
+        require_in_stage(found, seat)
+        require_slot(found, seat)
         study = put(found.study, "reservations", seat.holds, reservation)
         return Decision(study, "annotation-reservation-allocated")
 
-    return seat.command(
-        "allocate-reservation", reservation, edit, {"screening": 1}, reads_flags=True
-    )
+    return seat.command("allocate-reservation", reservation, edit, THRESHOLDS, reads_flags=True)
 
 
 def release_reservation(project_id: str, study_id: Any, member_id: str, stage_id: str) -> Command:

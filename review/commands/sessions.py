@@ -1,6 +1,7 @@
 """Candidate sessions and, with `reconciliation=True`, reconciliation sessions.
 
 `answers` replace the session's answers to current question versions; None leaves them alone.
+No command starts a candidate session on a full study.
 """
 
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 from truetally.core import Command, Decision
 from truetally.core.errors import InvalidCommand
 from truetally.review.commands.answers import Answers, checked_answers, of_session, with_answers
-from truetally.review.commands.edits import QUESTION_VERSIONS, Found, Seat, last, put, without
+from truetally.review.commands.edits import QUESTIONS, Found, Seat, last, put, without
+from truetally.review.commands.slots import THRESHOLDS, require_in_stage, require_slot
 
 _OUTCOMES = {"start": "started", "save": "saved", "complete": "completed", "delete": "deleted"}
 
@@ -81,7 +83,11 @@ def _write(verb: str, seat: Seat, answers: Answers | None, reconciliation: bool)
 
     def edit(found: Found) -> Decision:
         seat.stage(found.project)
-        if verb == "start" and last(found.study, "sessions", own):
+        if not last(found.study, "sessions", own):
+            require_in_stage(found, seat)
+            if not reconciliation:
+                require_slot(found, seat)
+        elif verb == "start":
             raise InvalidCommand(
                 f"Member {seat.member_id!r:.80} has started this session. Save or complete it."
             )
@@ -92,5 +98,12 @@ def _write(verb: str, seat: Seat, answers: Answers | None, reconciliation: bool)
         "reconciliation": reconciliation,
         "answers": None if given is None else [answer._asdict() for answer in given],
     }
-    wanted = None if given is None else QUESTION_VERSIONS
-    return seat.command(f"{verb}-session", content, edit, wanted)
+    wanted = THRESHOLDS if given is None else THRESHOLDS | QUESTIONS
+    return seat.command(
+        f"{verb}-session",
+        content,
+        edit,
+        wanted,
+        reads_flags=not reconciliation,
+        is_guarded=bool(given),
+    )

@@ -31,7 +31,7 @@ _REASONS = {
     "searches": "search-added",
 }
 _NOUNS = {"members": "member", "stages": "stage", "questions": "question", "searches": "search"}
-_MEMBER_FIELDS = ("investigator_id", "name", "role")
+_MEMBER_FIELDS = ("investigator_id", "name", "role", "active")
 _STAGE_FIELDS = ("name", *(it for it in Stage._fields if it not in ("id", "visibility")))
 
 
@@ -86,6 +86,8 @@ def set_visibility(
     _check_visibility(audiences)
     if stage_id is not None:
         check_ids(stage_id=stage_id)
+        if "export" in audiences:
+            raise InvalidCommand("An export covers the whole project. Set it with no stage.")
 
     def changed(owner: Mapping[str, Any]) -> Document:
         merged = {**Fields(owner).inside("visibility").source, **audiences}
@@ -113,7 +115,7 @@ def add_member(
 
 
 def change_member(project_id: str, member_id: str, **fields: Any) -> Command:
-    """Sets `investigator_id`, `name` or `role`."""
+    """Sets `investigator_id`, `name`, `role` or `active`. An inactive member reads nothing."""
     _check_names(fields, _MEMBER_FIELDS)
     return _write_entry("change", project_id, "members", member_id, fields)
 

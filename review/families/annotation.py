@@ -17,8 +17,8 @@ from truetally.review.families.scopes import (
 )
 from truetally.review.families.screening import (
     PROJECT_SCREENING,
-    by_class,
     class_totals,
+    classes_in,
     list_profiles,
 )
 from truetally.review.permissions import STAGE_ROWS, STAGE_TOTALS
@@ -63,15 +63,15 @@ def _count_slots(study: Study) -> Iterator[Count]:
             yield Count((*slots, "completed" if completed else "in_progress"), row=(stage, member))
 
 
-def of_class(context: ProjectContext, study_class: str, *row: str) -> Counter[Key]:
-    """The buckets of one class in a row, without their (includes, excludes)."""
-    return context.derive(by_class, *row)[study_class]
+def of_class(context: ProjectContext, study_class: str, stage: Stage, *member: str) -> Counter[Key]:
+    """One class's buckets in the stage's row or a member's, without (includes, excludes)."""
+    return classes_in(context, stage, stage.id, *member)[study_class]
 
 
 def annotated(context: ProjectContext, stage: Stage, study_class: str) -> int:
     """The studies whose completed candidate sessions have reached the target."""
     target = context.settings.target(stage)
-    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage.id)
+    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage)
     return sum(studies for (completed, _), studies in profiles.items() if completed >= target)
 
 
@@ -79,8 +79,8 @@ def _stage_annotation(context: ProjectContext, stage_id: str) -> dict[str, Any]:
     stage = existing(context.settings.stages.get(stage_id))
     target = context.settings.target(stage)
     values: dict[str, Any] = {"target": target}
-    for study_class, total in class_totals(context).items():
-        profiles = of_class(context, study_class, stage_id).copy()
+    for study_class, total in class_totals(context, stage).items():
+        profiles = of_class(context, study_class, stage).copy()
         started, completed = profiles.total(), annotated(context, stage, study_class)
         profiles[0, 0] = total - started
         values[study_class] = {
@@ -97,10 +97,10 @@ def _stage_annotation(context: ProjectContext, stage_id: str) -> dict[str, Any]:
 def _full(context: ProjectContext, stage: Stage, study_class: str) -> int:
     """The studies with no free slot."""
     target = context.settings.target(stage)
-    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage.id)
+    profiles = of_class(context.of(STAGE_ANNOTATION), study_class, stage)
     full = sum(studies for profile, studies in profiles.items() if sum(profile) >= target)
     if "tracking" in context.flags:
-        for (working, waiting), studies in of_class(context, study_class, stage.id).items():
+        for (working, waiting), studies in of_class(context, study_class, stage).items():
             if working < target <= working + waiting:
                 full += studies
     return full
@@ -112,7 +112,7 @@ def _member_class(
     target, tracking = context.settings.target(stage), "tracking" in context.flags
     available = total - _full(context, stage, study_class)
     states: Counter[str] = Counter()
-    touched = of_class(context, study_class, stage.id, member_id)
+    touched = of_class(context, study_class, stage, member_id)
     for (working, waiting, state), studies in touched.items():
         states[state] += studies
         has_room = working + (waiting if tracking else 0) < target
@@ -137,7 +137,7 @@ def _member_annotation(context: ProjectContext, member_id: str, stage_id: str) -
     member = existing(context.settings.members.get(member_id))
     stage = existing(context.settings.stages.get(stage_id))
     values: dict[str, Any] = {"investigator_id": member.investigator_id}
-    for study_class, total in class_totals(context).items():
+    for study_class, total in class_totals(context, stage).items():
         values[study_class] = _member_class(context, member_id, stage, study_class, total)
     return values
 

@@ -50,7 +50,7 @@ def _stage_class(
     target = context.settings.target(stage)
     available = annotated(context, stage, study_class)
     started: Counter[str] = Counter()
-    for (state, finished), studies in of_class(context, study_class, stage.id).items():
+    for (state, finished), studies in of_class(context, study_class, stage).items():
         started[state] += studies
         if finished >= target:
             available -= studies
@@ -68,7 +68,7 @@ def stage_reconciliation(context: ProjectContext, stage_id: str) -> dict[str, di
     stage = existing(context.settings.stages.get(stage_id))
     return {
         study_class: _stage_class(context, stage, study_class, total)
-        for study_class, total in class_totals(context).items()
+        for study_class, total in class_totals(context, stage).items()
     }
 
 
@@ -82,7 +82,7 @@ def _member_reconciliation(
     for study_class, in_stage in stage_reconciliation(context, stage_id).items():
         available = in_stage["available"]
         states: Counter[str] = Counter()
-        touched = of_class(context, study_class, stage_id, member_id)
+        touched = of_class(context, study_class, stage, member_id)
         for (state, finished), studies in touched.items():
             states[state] += studies
             if state == "candidate" and finished >= target and not stage.self_reconciliation:

@@ -8,7 +8,7 @@ from truetally.core import Count, Family, View
 from truetally.core.keys import Key
 from truetally.review.families.scopes import ProjectContext, each_member, existing, the_project
 from truetally.review.permissions import SCREENING_ROWS, SCREENING_TOTALS
-from truetally.review.project import Project
+from truetally.review.project import Project, Stage
 from truetally.review.study import VOTE_FIELDS, Study, tally, votes
 
 
@@ -64,7 +64,7 @@ def list_profiles(studies: Counter[Any], *names: str) -> list[dict[str, Any]]:
     ]
 
 
-def by_class(row: Counter[Key], project: Project) -> dict[str, Counter[Key]]:
+def _by_class(row: Counter[Key], project: Project) -> dict[str, Counter[Key]]:
     """Splits a row by the (includes, excludes) that its buckets start with, and drops those."""
     classes: dict[str, Counter[Key]] = {"unexcluded": Counter(), "excluded": Counter()}
     for bucket, studies in row.items():
@@ -72,8 +72,19 @@ def by_class(row: Counter[Key], project: Project) -> dict[str, Counter[Key]]:
     return classes
 
 
-def class_totals(context: ProjectContext) -> dict[str, int]:
-    return {name: it[()] for name, it in context.of(PROJECT_SCREENING).derive(by_class).items()}
+def _included_by_class(row: Counter[Key], project: Project) -> dict[str, Counter[Key]]:
+    outcome = project.thresholds.outcome
+    included = {bucket: n for bucket, n in row.items() if outcome(*bucket[:2]) == "included"}
+    return _by_class(Counter(included), project)
+
+
+def classes_in(context: ProjectContext, stage: Stage, *row: str) -> dict[str, Counter[Key]]:
+    """A row by class, over the studies that the stage takes."""
+    return context.derive(_included_by_class if stage.included_only else _by_class, *row)
+
+
+def class_totals(context: ProjectContext, stage: Stage) -> dict[str, int]:
+    return {name: it[()] for name, it in classes_in(context.of(PROJECT_SCREENING), stage).items()}
 
 
 def _reviewer_screening(context: ProjectContext, member_id: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The project's document as operations read and edit it, and its reversible deletion."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,6 +21,19 @@ def find_project(store: Store, project_id: str, session: Session = None) -> Docu
     assert store.settings is not None
     project: Document | None = store.settings.find_one({"_id": project_id}, session=session)
     return project
+
+
+def searches_in_state(store: Store, state: str) -> Iterator[tuple[str, str, Document]]:
+    """The project's id, the search's id and its entry, over all projects that are not deleted."""
+    assert store.settings is not None
+    pipeline: list[Document] = [
+        {"$match": {"searches.state": state, "deleted_at": None, "_id": {"$type": "string"}}},
+        {"$project": {"searches": 1}},
+        {"$unwind": "$searches"},
+        {"$match": {"searches.state": state, "searches.id": {"$type": "string"}}},
+    ]
+    for found in store.settings.aggregate(pipeline).to_list():
+        yield found["_id"], found["searches"]["id"], found["searches"]
 
 
 def entries_of(project: Document, array: str) -> dict[str, Mapping[str, Any]]:

@@ -1,16 +1,17 @@
 """Deleting a question: a rewrite that removes its answers, and then its definition."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from truetally.hook.operations import Claim, Matching, Operations
-from truetally.hook.operations.batches import BY_ID, with_ids
-from truetally.hook.operations.rewrites import REWRITTEN
+from truetally.hook.operations import Claim, Matching, Operations, Worker
+from truetally.hook.operations.batches import BY_ID, follow_plan, with_ids
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, holding_id, save_entries
 from truetally.review.recovery import QUESTION_DELETE
+from truetally.store.operations.fences import REWRITTEN
 from truetally.store.store import Store
 
 
@@ -71,6 +72,17 @@ class QuestionDeletion(Matching):
         studies = with_ids(self.matching(store, record), items)
         store.source.update_many(studies, _dropping(record), session=session, **BY_ID)
 
+    def finish(self, worker: Worker) -> None:
+        store, record = worker.store, worker.record
+        follow_plan(worker, partial(self.change, store, record))
+        worker.commit(partial(_mark, store, record, {"deleting": True}))
+        worker.await_guarded_writes()
+        worker.complete(self.reason, partial(self.save, store, record))
+
+    def roll_back(self, worker: Worker) -> None:
+        worker.commit(partial(_mark, worker.store, worker.record, {}))
+        super().roll_back(worker)
+
     def save(self, store: Store, record: Document, session: Session) -> None:
         # Reviewers went on answering while the batches ran.
         late = self.matching(store, record)
@@ -99,6 +111,14 @@ def _answering(question_id: str) -> Document:
 
 def _key(record: Document) -> str:
     return str(record["parameters"]["question_id"])
+
+
+def _mark(store: Store, record: Document, mark: Document, session: Session) -> None:
+    questions = entries_of(find_project(store, record["tenant"], session) or {}, "questions")
+    if question := questions.get(_key(record)):
+        unmarked = {name: it for name, it in question.items() if name != "deleting"}
+        questions[_key(record)] = unmarked | mark
+        save_entries(store, record["tenant"], session, questions=questions)
 
 
 def _dropping(record: Document) -> list[Document]:

@@ -1,11 +1,14 @@
-"""Cross-system fences: reads are live while another program writes as it likes."""
+"""Operations whose writes are another program's: behind a fence reads are live, and during a
+rewrite they are refused."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
 
 from truetally.core.errors import InvalidCommand, LeaseLost, OperationConflict
+from truetally.core.operation_states import State
 from truetally.mongo.queries import Document, Session
 from truetally.store.operations.claims import FAILED_RELEASES, OPERATIONS, Claim, claim, drop_fence
-from truetally.store.operations.leases import take_step
+from truetally.store.operations.leases import superseded, take_step
 from truetally.store.operations.records import (
     is_finished,
     public_operation,
@@ -18,6 +21,8 @@ from truetally.store.transactions import transact
 
 FENCE = "fence"
 RELEASED = "studies-bulk-changed"
+REWRITE = "rewrite"
+REWRITTEN = "definition-rewrite-completed"
 
 _MAX_SECONDS = 366 * 24 * 3600
 
@@ -30,43 +35,90 @@ async def open_fence(
     seconds: float | None = None,
 ) -> Document:
     """Opening the same id again extends the fence."""
+    wanted = Claim(FENCE, tenant, operation_id, families=families, effect="live", sealed=True)
+    return public_operation(await _open(store, wanted, seconds))
+
+
+async def open_rewrite(
+    store: Store,
+    tenant: str,
+    operation_id: str | None = None,
+    families: Sequence[str] | None = None,
+    seconds: float | None = None,
+) -> Document:
+    """The result has the `token` that finishes it. Opening the same id again replaces that."""
+    wanted = Claim(REWRITE, tenant, operation_id, families=families, effect="unavailable")
+    record = await _open(store, wanted, seconds)
+    return {**public_operation(record), "token": record["token"]}
+
+
+async def _open(store: Store, wanted: Claim, seconds: float | None) -> Document:
     seconds = store.config.fence_seconds if seconds is None else seconds
     if not 0 < seconds <= _MAX_SECONDS:
-        raise InvalidCommand(f"A fence lasts more than 0 and at most {_MAX_SECONDS:,} seconds.")
-    await require_tenant(store, tenant)
-    wanted = Claim(FENCE, tenant, operation_id, families=families, effect="live", sealed=True)
+        raise InvalidCommand(
+            f"A {wanted.kind} lasts more than 0 and at most {_MAX_SECONDS:,} seconds."
+        )
+    await require_tenant(store, wanted.tenant)
     record = await claim(store, wanted, seconds)
     if is_finished(record):
         raise OperationConflict(
-            f"The fence {operation_id!r} has ended, and protects no more writes. "
+            f"The {wanted.kind} {wanted.operation_id!r} has ended, and protects no more writes. "
             "Open one with a new id."
         )
-    return public_operation(record)
+    return record
 
 
 async def release_fence(store: Store, tenant: str, operation_id: str) -> Document:
     """Safe to repeat. The families are Stale afterwards, until the projector has recounted them."""
     record = await require_record(store, operation_id, tenant=tenant, kind=FENCE)
-    if is_finished(record):
-        return public_operation(record)
 
     async def work(session: Session) -> Document:
         stepped = await take_step(store, session, record, "complete")
         await ask_for_recount(store, session, stepped)
         return await drop_fence(store, session, stepped, RELEASED)
 
+    return public_operation(await _end(store, record, work))
+
+
+async def finish_rewrite(store: Store, tenant: str, operation_id: str, token: str) -> Document:
+    """Safe to repeat."""
+    record = await require_record(store, operation_id, tenant=tenant, kind=REWRITE)
+    require_token(record, token)
+
+    async def work(session: Session) -> Document:
+        if record["state"] == State.RUNNING:
+            await take_step(store, session, record, "seal")
+        stepped = await take_step(store, session, record, "complete")
+        return await drop_fence(store, session, stepped, REWRITTEN)
+
+    ended = await _end(store, record, work)
+    if ended["state"] != State.COMPLETED:
+        raise superseded(ended)
+    return public_operation(ended)
+
+
+def require_token(record: Document, token: str) -> None:
+    if not (token.isascii() and secrets.compare_digest(record["token"], token)):
+        raise LeaseLost("That is not the rewrite's token. Use the one from its latest start.")
+
+
+async def _end(
+    store: Store, record: Document, work: Callable[[Session], Awaitable[Document]]
+) -> Document:
+    if is_finished(record):
+        return record
     try:
-        released = await transact(store, work)
+        ended = await transact(store, work)
     except LeaseLost:
-        # Two releases at once both succeed.
-        if is_finished(now := await require_record(store, operation_id)):
-            return public_operation(now)
+        # Two requests at once both succeed.
+        if is_finished(now := await require_record(store, record["_id"])):
+            return now
         raise
     except Exception:
         FAILED_RELEASES.inc()
         raise
-    OPERATIONS.labels(FENCE, released["state"]).inc()
-    return public_operation(released)
+    OPERATIONS.labels(record["kind"], ended["state"]).inc()
+    return ended
 
 
 async def ask_for_recount(store: Store, session: Session, record: Document) -> None:

@@ -1,4 +1,4 @@
-"""The operations collection: one record per operation, and the plan pages of unfinished ones."""
+"""The operations collection: one record per operation, beside plan pages and guards."""
 
 from datetime import UTC, datetime
 
@@ -7,7 +7,7 @@ from pymongo.collection import Collection
 
 from truetally.core.errors import DocumentNotFound, StatisticsUnavailable
 from truetally.core.keys import spell
-from truetally.core.operation_states import UNFINISHED
+from truetally.core.operation_states import UNFINISHED, State
 from truetally.mongo.queries import Document, listed
 from truetally.store import clock
 from truetally.store.controls import read_controls
@@ -50,6 +50,17 @@ async def require_record(store: Store, operation_id: str, **fields: str) -> Docu
             "`truetally operations list` shows the ids."
         )
     return found[0]
+
+
+def has_unfinished(store: Store, tenant: str) -> bool:
+    return records(store).find_one({**IS_UNFINISHED, "tenant": tenant}, ["_id"]) is not None
+
+
+def last_completed_kind(store: Store, tenant: str, partition: object) -> str | None:
+    """Of the operations on one partition whose records are still kept."""
+    selector = {"tenant": tenant, "partition": {"$eq": partition}, "state": State.COMPLETED}
+    last = records(store).find_one(selector, ["kind"], sort=[("created_at", -1)])
+    return None if last is None else str(last["kind"])
 
 
 async def require_tenant(store: Store, tenant: str) -> None:

@@ -223,7 +223,7 @@ def test_a_bundle_whose_snapshot_fails_is_read_again_as_a_whole(world):
 
 @pytest.mark.parametrize("document", [{"project_id": "p1"}, {}], ids=["project", "no project"])
 def test_a_repeat_after_its_receipt_was_reclaimed_is_refused(make_world, document):
-    world = make_world(min_receipt_seconds=0, max_receipts=2)
+    world = make_world(min_receipt_seconds=0, receipt_days=1e-9)
     world.studies.insert_one({"_id": "s", **document})
     first = Operation(created_at=datetime.now(UTC) - timedelta(seconds=1))
     world.hook.update("s", {"$inc": {"n": 1}}, operation=first)

@@ -159,7 +159,7 @@ def test_an_unknown_commit_is_settled_by_repeating_the_operation(world, client):
 
 
 def test_an_operation_older_than_the_oldest_receipt_is_refused(make_world):
-    world = make_world(max_receipts=1, min_receipt_seconds=0, retention_seconds=0.1)
+    world = make_world(receipt_days=1e-9, min_receipt_seconds=0, retention_seconds=0.1)
     old = Operation(created_at=datetime.now(UTC) - timedelta(hours=1))
     world.hook.update("p1-0", PUSH, operation=old)
     world.hook.update("p1-1", PUSH)

@@ -5,11 +5,14 @@ from pymongo import MongoClient
 
 from tests.support import servers
 from tests.support.world import World, eventually
-from truetally.core.errors import OperationTooOld
+from truetally.core.errors import OperationConflict, OperationTooOld
 from truetally.hook import Operation
+from truetally.hook.operations import Operations
 from truetally.mongo.driver import run_sync
 from truetally.projector.leader import Leader
 from truetally.projector.retention import reclaim_receipts
+from truetally.review.commands import submit_vote
+from truetally.review.operations import delete_project
 from truetally.store import jobs
 
 
@@ -48,7 +51,44 @@ def test_receipts_go_by_number_in_each_project(make_world):
     write(world, "other", "p2", days_ago=9)
     for days in (4, 3, 2, 1):
         write(world, f"day-{days}", days_ago=days)
-    assert kept_after_reclaiming(world) == {"other", "day-2", "day-1"}
+    kept_after_reclaiming(world)
+    listed = {it["operation"] for project in ("p1", "p2") for it in world.admin.ledger(project)}
+    assert listed == {"other", "day-2", "day-1"}
+
+
+def test_a_plain_id_is_not_applied_again_within_receipt_days_however_busy_the_project(make_world):
+    world = make_world(max_receipts=2, min_receipt_seconds=0)
+    world.add_project(studies=1, enable=False)
+
+    def cast(decision, operation=None):
+        return world.hook.apply(
+            submit_vote("p1", "p1-0", "m1", "s1", decision), operation=operation
+        )
+
+    first = cast("include", "request-1")
+    for _ in range(4):
+        cast("exclude")
+    world.store.ledger.update_many({}, {"$unset": {"pending": ""}})
+    assert len(kept_after_reclaiming(world)) <= 3
+    assert "request-1" not in {it["operation"] for it in world.admin.ledger("p1")}
+    assert cast("include", "request-1") == first
+    assert world.studies.find_one()["screenings"][0]["decision"] == "exclude"
+    with pytest.raises(OperationConflict):
+        cast("exclude", "request-1")
+
+
+def test_a_receipt_that_was_pushed_out_goes_at_its_age_or_with_its_project(make_world):
+    world = make_world(max_receipts=1)
+    world.add_project(studies=1, enable=False)
+    old, *_ = (write(world, f"day-{days}", days_ago=days) for days in (3, 2, 1))
+    assert kept_after_reclaiming(world) == {"day-3", "day-2", "day-1"}
+    world = make_world(max_receipts=1, receipt_days=2.5)
+    assert kept_after_reclaiming(world) == {"day-2", "day-1"}
+    with pytest.raises(OperationTooOld):
+        world.hook.update("p1-0", {"$set": {"title": "day-3"}}, operation=old)
+    world.hook.apply(delete_project("p1"))
+    Operations(*make_world().parts).purge("p1")
+    assert world.store.ledger.count_documents({}) == 0
 
 
 def test_the_server_expires_finished_jobs_and_old_evidence():

@@ -44,7 +44,10 @@ class Review:
         entries = {it["operation"]: it["reason"] for it in self.admin.ledger("p", 100)}
         assert receipt.reason == entries[receipt.operation_id] == reason
         project, studies = self.project, list(self.database.studies.find())
-        selections, tracking = oracle.all_selections(project), self.admin.switches()["tracking"]
+        selections, tracking = (
+            oracle.all_selections(project, studies),
+            self.admin.switches()["tracking"],
+        )
         bundle = self.reader.query("p", selections, caller=SYSTEM)
         assert bundle.read_source == "Materialized"
         for it in selections:
@@ -164,6 +167,59 @@ def test_reservations_fill_a_study_only_under_tracking(review):
     review.admin.set_switch("tracking", False)
     review.hook.apply(do.start_session(*A))
     review.refuses(do.allocate_reservation(*C, NOON), InvalidCommand, "full")
+
+
+@pytest.mark.parametrize("start", [do.start_session, do.save_session, do.complete_session])
+def test_a_session_cannot_start_on_a_full_study(review, start):
+    review.hook.apply(do.change_stage("p", "s", session_target=1))
+    review.hook.apply(do.allocate_reservation(*A, NOON))
+    review.admin.set_switch("tracking", True)
+    review.refuses(start(*B), InvalidCommand, "full")
+    review.hook.apply(start(*A))
+    review.admin.set_switch("tracking", False)
+    review.refuses(start(*B), InvalidCommand, "full")
+    review.run(do.complete_session(*A), "annotation-session-completed")
+    review.hook.apply(start(*B, reconciliation=True))
+
+
+def test_a_stage_limited_to_included_studies(review):
+    changed, summary = "stage-configuration-changed", "derived-summary@stage:s"
+    review.hook.apply(do.create_study("p", {"_id": 2, "search_id": "x"}))
+    bundle = review.run(do.change_stage("p", "s", included_only=True, session_target=1), changed)
+    assert bundle[summary]["pool"] == 0
+    for refused in (do.start_session(*A), do.allocate_reservation(*A, NOON)):
+        review.refuses(refused, InvalidCommand, "only included")
+    for seat in (A, B):
+        review.hook.apply(do.submit_vote(*seat, "include"))
+    bundle = review.run(do.complete_session(*A), "annotation-session-completed")
+    assert (bundle[summary]["pool"], bundle[summary]["annotation_percent"]) == (1, 100)
+    assert review.run(do.submit_vote(*B, "exclude"), "screening-corrected")[summary]["pool"] == 0
+
+
+def test_system_questions_are_counted_though_the_project_does_not_list_them(review):
+    raw = {"member_id": "b", "stage_id": "s", "question_id": "cohort", "version": 3}
+    review.database.studies.update_one({"_id": 1}, {"$push": {"answers": raw}})
+    review.hook.apply(do.change_stage("p", "s", system_questions=["species"]))
+    for value in ("rat", "mouse"):
+        saved = do.save_session(*A, [Answer("species", value)])
+        bundle = review.run(saved, "annotation-session-saved")
+    for scope in ("project-question:species", "stage-question-version:s:cohort:3"):
+        assert bundle[f"question-answers@{scope}"] == {"answers": 1, "studies": 1, "suppressed": 0}
+    with pytest.raises(StatisticsUnavailable):
+        review.reader.query("p", ["question-answers@project-question:other"], caller=SYSTEM)
+
+
+def test_a_deactivated_member_reads_and_adds_nothing_and_still_counts(review):
+    review.hook.apply(do.change_member("p", "a", role="owner"))
+    review.hook.apply(do.submit_vote(*A, "include"))
+    bundle = review.run(do.change_member("p", "a", active=False), "membership-changed")
+    assert bundle["reviewer-screening@membership:a"]["screened"] == 1
+    for read in (review.reader.query, review.reader.history, review.reader.export):
+        with pytest.raises(StatisticsUnavailable):
+            read("p", caller="u-a")
+    review.refuses(do.submit_vote(*A, "exclude"), InvalidCommand, "deactivated")
+    review.hook.apply(do.change_member("p", "a", active=True))
+    assert review.reader.query("p", caller="u-a").blocks
 
 
 def test_a_change_of_settings_shows_in_the_next_stored_read(review):

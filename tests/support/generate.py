@@ -1,7 +1,8 @@
 """Seeded projects, studies and raw updates, as untidy as other programs may write them.
 
 Members are m1, m2, ... (investigators u1, u2, ...), stages s1, ..., questions q1, ... and
-searches x1, .... The first member is the owner and the first search is visible.
+searches x1, .... The first member is the owner, the first three are active, and the first search
+is visible. No project lists the system question.
 """
 
 from datetime import datetime
@@ -10,6 +11,7 @@ from bson import Binary, Code, DBRef, Decimal128, Int64, MaxKey, ObjectId, Regex
 
 ARRAYS = ("screenings", "sessions", "reservations", "answers")
 VISIBILITY = ("screening", "annotation", "screening_leaderboard", "annotation_leaderboard")
+SYSTEM_QUESTION = "system-1"
 # None of these is an id, a flag, a decision, a version or an array of objects.
 JUNK = (
     *(0, -1, 2.5, float("nan"), float("inf"), Int64(-7), Decimal128("1.5")),
@@ -57,6 +59,8 @@ def random_stage(rng, stage_id, question_ids):
         session_target=rng.choice([None, 1, 2, 3]),
         max_in_progress=rng.choice([None, 0, 1, 3, 100]),
         hide_excluded=rng.random() < 0.3,
+        included_only=rng.random() < 0.25,
+        system_questions=rng.choice([[], [], [SYSTEM_QUESTION]]),
         excluded_grouping=rng.choice(["with_unexcluded", "separate", "unavailable"]),
         self_reconciliation=rng.random() < 0.5,
         visibility=_visibility(rng, 0.3),
@@ -123,6 +127,7 @@ def _member(rng, number):
         "investigator_id": f"u{number}",
         "name": f"Member {number}",
         **({"role": "owner"} if number == 1 else role),
+        **(_sometimes(rng, 0.5, active=rng.random() < 0.5) if number > 3 else {}),
     }
 
 
@@ -156,10 +161,13 @@ def _entry(rng, project, name):
     if name == "sessions":
         return entry | _sometimes(rng, completed=_flag(rng, 0.75), reconciliation=_flag(rng, 0.2))
     if name == "reservations":
-        return {**entry, "expires_at": datetime(rng.choice([2020, 2100]), 1, 1)}
+        # None has expired, or a projector would change the studies under the test.
+        return {**entry, "expires_at": datetime(rng.choice([2090, 2100]), 1, 1)}
     return {
         **entry,
-        "question_id": _some_id(rng, project, "questions"),
+        "question_id": SYSTEM_QUESTION
+        if rng.random() < 0.1
+        else _some_id(rng, project, "questions"),
         "value": rng.choice(["yes", "no", 3, None]),
         **_sometimes(
             rng, version=rng.choice([1, 1, 1.0, 2, Int64(2)]), suppressed=_flag(rng, 0.25)

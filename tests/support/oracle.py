@@ -24,12 +24,7 @@ def expected(project, studies, selection, tracking=False, also_hidden=()):
     """A block's values. `studies` may hold other projects' and hidden ones too."""
     metric, scope = str(selection).split("@", 1)
     kind, *arguments = [unquote(part) for part in scope.split(":")]
-    hidden = [it["id"] for it in array(project, "searches") if is_hidden(it)] + list(also_hidden)
-    visible = [
-        study
-        for study in studies
-        if study.get("project_id") == project["_id"] and study.get("search_id") not in hidden
-    ]
+    visible = visible_studies(project, studies, also_hidden)
     sound = [it for it in visible if all(is_sound(it, name) for name in ARRAYS_READ[metric])]
     block = getattr(Review(project, sound, tracking), f"{metric}_at_{kind}".replace("-", "_"))
     values = block(*arguments)
@@ -40,7 +35,39 @@ def expected(project, studies, selection, tracking=False, also_hidden=()):
     return values
 
 
-def all_selections(project):
+def visible_studies(project, studies, also_hidden=()):
+    hidden = [it["id"] for it in array(project, "searches") if is_hidden(it)] + list(also_hidden)
+    return [
+        study
+        for study in studies
+        if study.get("project_id") == project["_id"] and study.get("search_id") not in hidden
+    ]
+
+
+def system_selections(project, studies):
+    """Those of the questions that the project does not list."""
+    listed = [it["id"] for it in array(project, "questions")]
+    stages = {it["id"]: it for it in array(project, "stages")}
+    places = {
+        (answer["stage_id"], answer["question_id"], int(float(str(setting(answer, "version", 1)))))
+        for study in visible_studies(project, studies)
+        if is_sound(study, "answers")
+        for answer in array(study, "answers")
+    }
+    places |= {(key, it, 1) for key in stages for it in array(stages[key], "system_questions")}
+    questions = {question for _, question, _ in places if question not in listed}
+    places |= {(key, it, 1) for key in stages for it in array(stages[key], "questions")}
+    scopes = [f"project-question:{escape(it)}" for it in sorted(questions)]
+    scopes += [
+        f"stage-question-version:{escape(stage)}:{escape(question)}:{version}"
+        for stage, question, version in sorted(places)
+        if stage in stages and question in questions
+    ]
+    return [f"question-answers@{scope}" for scope in scopes]
+
+
+def all_selections(project, studies=()):
+    """Without `studies`, it leaves out the system questions that only their answers reveal."""
     members, stages = ids(array(project, "members")), ids(array(project, "stages"))
     versions = {it["id"]: int(setting(it, "version", 1)) for it in array(project, "questions")}
     searches = ids(it for it in array(project, "searches") if not is_hidden(it))
@@ -56,10 +83,10 @@ def all_selections(project):
             found += [f"{metric}@membership-stage:{member}:{stage}" for member in members]
         found += [f"domain-reconciliation@membership-stage:{member}:{stage}" for member in members]
     for stage in array(project, "stages"):
-        for question in dict.fromkeys(array(stage, "questions")):
+        for question in dict.fromkeys(array(stage, "questions") + array(stage, "system_questions")):
             scope = f"stage-question-version:{escape(stage['id'])}:{escape(question)}"
             found += [f"question-answers@{scope}:{n + 1}" for n in range(versions.get(question, 0))]
-    return found
+    return found + system_selections(project, studies)
 
 
 def escape(text):
@@ -189,10 +216,11 @@ class Review:
     def target(self, stage):
         return int(setting(self.stage(stage), "session_target", self.min_votes))
 
-    def of_class(self, name):
-        return [
-            it for it in self.studies if (self.verdict(it) == "excluded") == (name == "excluded")
-        ]
+    def of_class(self, name, stage):
+        verdicts = ["excluded"] if name == "excluded" else ["included", "insufficient"]
+        if self.stage(stage).get("included_only"):
+            verdicts = [it for it in verdicts if it == "included"]
+        return [it for it in self.studies if self.verdict(it) in verdicts]
 
     def project_screening_at_project(self):
         verdicts = [self.verdict(it) for it in self.studies]
@@ -236,7 +264,7 @@ class Review:
         target = self.target(stage)
         values = {"target": target}
         for name in CLASSES:
-            work = [list(sessions(it, stage).values()) for it in self.of_class(name)]
+            work = [list(sessions(it, stage).values()) for it in self.of_class(name, stage)]
             shapes = [(it.count(True), it.count(False)) for it in work]
             values[name] = {
                 "total": len(work),
@@ -265,7 +293,7 @@ class Review:
     def member_classes(self, state, member, stage):
         return {
             name: count_states(
-                [state(it, member, stage) for it in self.of_class(name)],
+                [state(it, member, stage) for it in self.of_class(name, stage)],
                 *("completed", "in_progress", "available", "unavailable"),
             )
             for name in CLASSES
@@ -276,8 +304,12 @@ class Review:
 
     def reviewer_annotation_at_membership_stage(self, member, stage):
         grouping = setting(self.stage(stage), "excluded_grouping", "with_unexcluded")
-        states = [self.annotation_state(it, member, stage) for it in self.of_class("unexcluded")]
-        others = [self.annotation_state(it, member, stage) for it in self.of_class("excluded")]
+        states = [
+            self.annotation_state(it, member, stage) for it in self.of_class("unexcluded", stage)
+        ]
+        others = [
+            self.annotation_state(it, member, stage) for it in self.of_class("excluded", stage)
+        ]
         if grouping == "with_unexcluded":
             states += others
         if grouping == "unavailable":
@@ -300,7 +332,7 @@ class Review:
     def domain_reconciliation_at_stage(self, stage):
         values = {}
         for name in CLASSES:
-            states = [self.reconciliation_state(it, stage) for it in self.of_class(name)]
+            states = [self.reconciliation_state(it, stage) for it in self.of_class(name, stage)]
             counts = count_states(states, "completed", "in_progress", "available", "not_ready")
             values[name] = {**counts, "started": counts["in_progress"] + counts["completed"]}
         return values
@@ -352,7 +384,7 @@ class Review:
         }
 
     def derived_summary_at_stage(self, stage):
-        pool = len(self.of_class("unexcluded"))
+        pool = len(self.of_class("unexcluded", stage))
         annotated = self.stage_annotation_at_stage(stage)["unexcluded"]["completed"]
         reconciled = self.domain_reconciliation_at_stage(stage)["unexcluded"]["completed"]
         return {

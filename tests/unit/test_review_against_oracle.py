@@ -16,17 +16,19 @@ def test_every_block_equals_the_oracle_under_random_settings(seed):
     rows = rows_of(project, studies)
     for tracking in (False, True):
         views = renderer(project, rows, tracking)
-        for selection in oracle.all_selections(project):
+        for selection in oracle.all_selections(project, studies):
             wanted = oracle.expected(project, studies, selection, tracking)
             assert views.values(resolve(selection)) == wanted, selection
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_catalogue_lists_the_scopes_that_the_oracle_does(seed):
-    project = generate.random_project(random.Random(seed), "p1")
+    rng = random.Random(seed)
+    project = generate.random_project(rng, "p1")
+    studies = [generate.random_study(rng, project) for _ in range(seed * 5)]
     project["members"].append({"id": "a:b%3A.$é"})
-    listed = renderer(project, {}).selections(CATALOGUE)
-    assert sorted(map(str, listed)) == sorted(oracle.all_selections(project))
+    listed = renderer(project, rows_of(project, studies)).selections(CATALOGUE)
+    assert sorted(map(str, listed)) == sorted(oracle.all_selections(project, studies))
 
 
 def test_a_malformed_study_is_left_out_of_the_same_families_as_in_the_oracle():
