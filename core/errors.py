@@ -40,6 +40,22 @@ class InvalidCommand(TruetallyError):
     http_status = 422
 
 
+class InvalidPipeline(TruetallyError):
+    """It is no pipeline, is past a limit, or names a collection that does not exist."""
+
+    http_status = 422
+
+
+class UnsupportedPipeline(TruetallyError):
+    """No rollup can be made from it, or it does not only read."""
+
+    http_status = 422
+
+
+class RollupNotFound(TruetallyError):
+    http_status = 404
+
+
 class UnreadableFile(TruetallyError):
     http_status = 422
 
