@@ -1,5 +1,6 @@
 """Clients for Truetally's own programs. The library uses the client that it is given."""
 
+import re
 from typing import Any
 
 from pymongo import AsyncMongoClient, MongoClient
@@ -13,7 +14,7 @@ from truetally.mongo.queries import Document
 
 AnyDatabase = Database[Any] | AsyncDatabase[Any]
 
-
+_WITHOUT_DATABASE = re.compile(r"mongodb(\+srv)?://[^/?]*(/(\.[^?]*)?)?(\?.*)?")
 # With these, the driver's monitor notices a silent peer and interrupts the calls stuck on it.
 _CLIENT_DEFAULTS = {
     "serverSelectionTimeoutMS": 5_000,
@@ -35,15 +36,15 @@ def connect_async(uri: str) -> AsyncDatabase[Document]:
 
 
 def _client_options(uri: str) -> dict[str, Any]:
+    # "+srv" also turns TLS on, so a remedy must keep it, and the options too.
+    scheme = "mongodb+srv" if uri.startswith("mongodb+srv:") else "mongodb"
+    remedy = f"Write it as {scheme}://HOST/DATABASE{'?OPTIONS' if '?' in uri else ''}."
+    # Asked first, because parsing a "+srv" URI waits for DNS.
+    if _WITHOUT_DATABASE.fullmatch(uri):
+        raise InvalidConfiguration(f"The MongoDB URI names no database. {remedy}")
     try:
         parsed = parse_uri(uri)
     except (ConfigurationError, ValueError, OSError) as error:
-        raise InvalidConfiguration(
-            f"The MongoDB URI cannot be used ({error}). Write it as mongodb://HOST/DATABASE."
-        ) from None
-    if not parsed["database"]:
-        raise InvalidConfiguration(
-            "The MongoDB URI names no database. Write it as mongodb://HOST/DATABASE."
-        )
+        raise InvalidConfiguration(f"The MongoDB URI cannot be used ({error}). {remedy}") from None
     given = {name.lower() for name in parsed["options"]}
     return {name: value for name, value in _CLIENT_DEFAULTS.items() if name.lower() not in given}

@@ -1,5 +1,6 @@
 """The daemon's /metrics, /healthz and /readyz."""
 
+import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,6 +39,10 @@ class _QuietHandler(WSGIRequestHandler):
         """Probes would drown the log."""
 
 
+class _Ipv6Server(ThreadingWSGIServer):
+    address_family = socket.AF_INET6
+
+
 @contextmanager
 def serve_endpoints(projector: Projector, host: str, port: int) -> Iterator[None]:
     health, metrics = projector.health, make_wsgi_app()
@@ -53,11 +58,14 @@ def serve_endpoints(projector: Projector, host: str, port: int) -> Iterator[None
         role = "leader" if health.is_leader else "standby"
         return [to_json({"ok": bool(is_ok), "role": role, "problem": health.problem})]
 
+    address = host.strip("[]")
+    kind = _Ipv6Server if ":" in address else ThreadingWSGIServer
     try:
-        server = make_server(host, port, application, ThreadingWSGIServer, _QuietHandler)
+        server = make_server(address, port, application, kind, _QuietHandler)
     except OSError as error:
         raise InvalidConfiguration(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --metrics-port."
+            f"Cannot listen on port {port} of {host} ({error.strerror}). "
+            "Choose another --metrics-host or --metrics-port."
         ) from error
     gauges = DatabaseGauges(projector.store, health)
     with server, ExitStack() as exits, gauges.measuring():

@@ -12,6 +12,8 @@ from truetally.reader.sidecar.keys import keys_of
 from truetally.reader.sidecar.settings import SidecarSettings
 
 MAX_TOKEN_BYTES = 16 << 10
+# An issuer whose clock is ahead must not lock its users out of a token that it has just made.
+_CLOCK_SKEW_SECONDS = 60
 _MAX_KEPT_BYTES = 8 << 20
 
 
@@ -42,6 +44,9 @@ class Tokens:
             raise Unauthenticated(f"The token names nobody. Get one whose `{claim}` is text.")
         if type(expires_at) not in (int, float) or expires_at > sys.maxsize:
             raise Unauthenticated("The token's `exp` is not a time in seconds. Get another.")
+        # The leeway is for `nbf` alone.
+        if expires_at <= time.time():
+            raise Unauthenticated("The token has expired. Get another from your application.")
         # Checked again now and then, in case its key has been withdrawn.
         recheck_at = time.time() + self._settings.jwks_refresh_seconds
         bearer = Bearer(Principal(subject, claims), expires_at, min(expires_at, recheck_at))
@@ -65,7 +70,7 @@ class Tokens:
                 algorithms=key.algorithms,
                 issuer=self._settings.jwt_issuer,
                 audience=self._settings.jwt_audience,
-                # An issuer whose clock is a second ahead must not lock its users out.
+                leeway=_CLOCK_SKEW_SECONDS,
                 options={"require": ["exp"], "verify_iat": False, "verify_sub": False},
             )
         except jwt.PyJWTError as error:

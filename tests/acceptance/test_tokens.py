@@ -53,6 +53,12 @@ def test_only_a_valid_token_is_let_in(sidecar, project):
     assert "eyJ" not in sidecar.log
 
 
+def test_an_issuers_clock_may_be_ahead_but_an_expired_token_gets_no_grace(sidecar, project):
+    now = int(time.time())
+    assert sidecar.query(project, headers=bearer(nbf=now + 30)).status_code == 200
+    assert refusal(sidecar.query(project, headers=bearer(exp=now - 1))) == REFUSED
+
+
 @pytest.mark.parametrize(
     ("settings", "remedy"),
     [

@@ -165,7 +165,8 @@ def in_docker():
 
     container = DockerContainer(f"mongo:{'latest' if VERSION == 'newest' else VERSION}")
     container.with_command(f"--replSet {SET_NAME} --setParameter enableTestCommands=1")
-    container.with_bind_ports(27017, ("127.0.0.1", free_port()))
+    # `with_bind_ports` takes no address, and would open the server to the whole network.
+    container.ports["27017"] = ("127.0.0.1", free_port())
     with container:
         uri = f"mongodb://127.0.0.1:{container.get_exposed_port(27017)}/?directConnection=true"
         with MongoClient(uri) as client:
