@@ -11,9 +11,9 @@ from pymongo import MongoClient
 from pymongo.database import Database
 
 from truetally.cli import local
+from truetally.cli.purity import check_purity
 from truetally.core.catalogue import Catalogue
-from truetally.core.classifier import image_of, run_classifier
-from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune
+from truetally.core.footprint import CODEC
 from truetally.core.selection import Selection, SelectionLike, as_selection
 from truetally.hook import Hook
 from truetally.mongo.queries import Document
@@ -40,17 +40,14 @@ def check_catalogue(
     a scratch database on the server at `uri`, or on the local MongoDB.
     """
     with _scratch_database(uri) as database, ExitStack() as exits:
-        samples = [
-            bson.decode(
-                bson.encode({**it, "_id": number}, codec_options=database.codec_options), CODEC
-            )
-            for number, it in enumerate(documents)
-        ]
+        samples = [_as_stored(database, {**it, "_id": n}) for n, it in enumerate(documents)]
         if len(samples) < 2:
             raise AssertionError("Give at least two sample documents.")
-        tenants = sorted({_check_sample(catalogue, sample) for sample in samples})
-        trial = _Trial(database, catalogue, exits, tenants, list(map(as_selection, selections)))
-        trial.run(samples, list(settings), random.Random(seed))
+        stored_settings = [_as_stored(database, it) for it in settings]
+        chosen = list(map(as_selection, selections))
+        tenants, timed = check_purity(catalogue, samples, stored_settings, chosen)
+        trial = _Trial(database, catalogue, exits, tenants, chosen, timed)
+        trial.run(samples, stored_settings, random.Random(seed))
 
 
 @contextmanager
@@ -64,27 +61,8 @@ def _scratch_database(uri: str | None) -> Iterator[Database[Document]]:
             client.drop_database(name)
 
 
-def _check_sample(catalogue: Catalogue, sample: Document) -> str:
-    where, tenant = f"sample {sample['_id']}", catalogue.tenant
-    image = image_of(catalogue, sample)
-    if image is None:
-        raise AssertionError(f"{where} has no {tenant.type.__name__} at {tenant.path}.")
-    whole = bson.decode(bson.encode(sample), CLASSIFIER_CODEC)
-    for family in catalogue.stored:
-        footprint = prune(whole, family.tree) if family.tree else {}
-        untouched = repr(footprint)
-        first, second, unpruned = (
-            run_classifier(family, it) for it in (footprint, footprint, whole)
-        )
-        if repr(footprint) != untouched:
-            raise AssertionError(f"{family.name} changes the document that it is given.")
-        if first.counts != second.counts:
-            raise AssertionError(f"{family.name} counts {where} differently each time.")
-        if first.counts != unpruned.counts:
-            raise AssertionError(f"{family.name} reads a field of {where} outside its footprint.")
-        if first.fault is not None:
-            raise AssertionError(f"{family.name} cannot classify {where}: {first.fault}")
-    return image.tenant
+def _as_stored(database: Database[Document], document: Mapping[str, Any]) -> Document:
+    return bson.decode(bson.encode(document, codec_options=database.codec_options), CODEC)
 
 
 class _Trial:
@@ -95,6 +73,7 @@ class _Trial:
         exits: ExitStack,
         tenants: list[str],
         selections: list[Selection],
+        timed: set[str],
     ) -> None:
         limits = ("selections", "selection_bytes", "pending_entries", "entry_moves", "entry_rows")
         unlimited: Document = {f"max_{name}": _UNLIMITED for name in limits}
@@ -103,6 +82,7 @@ class _Trial:
         self._hook = Hook(database, catalogue, config)
         self._tenants = tenants
         self._selections = selections
+        self._timed = timed
         self._readers = {
             "stream": exits.enter_context(Reader(database, catalogue, config)),
             "ledger": Reader(
@@ -110,13 +90,11 @@ class _Trial:
             ),
         }
 
-    def run(
-        self, samples: list[Document], settings: list[Mapping[str, Any]], rng: random.Random
-    ) -> None:
+    def run(self, samples: list[Document], settings: list[Document], rng: random.Random) -> None:
         store, hook, half = self._admin.store, self._hook, len(samples) // 2
         self._admin.init()
         if store.settings is not None and settings:
-            store.settings.insert_many(dict(it) for it in settings)
+            store.settings.insert_many(settings)
         store.source.insert_many(samples[:half])
         for tenant in self._tenants:
             self._admin.enable(tenant)
@@ -147,5 +125,6 @@ class _Trial:
                 if stored.fallback_reason:
                     raise AssertionError(f"{where} were not served: {stored.fallback_reason}")
                 for ours, theirs in zip(stored.blocks, live.blocks, strict=True):
-                    if ours.values != theirs.values:
+                    # Two answers are from two times, so the audit alone checks a timed family.
+                    if ours.values != theirs.values and ours.metric not in self._timed:
                         raise AssertionError(f"{where} give {ours}, and live gives {theirs.values}")

@@ -1,5 +1,6 @@
 """A catalogue declares, once, everything that the engine knows about an application."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -13,9 +14,11 @@ from truetally.core.fingerprint import Fingerprints
 from truetally.core.footprint import split_path, tree_of
 from truetally.core.keys import digest, to_json
 from truetally.core.selection import Selection, arguments_of
-from truetally.core.tenant import Tenant
+from truetally.core.tenant import NoTenant, Tenant
 
 S = TypeVar("S")
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,9 @@ class Target(NamedTuple):
 
 
 class Catalogue:
-    """`partition` is the path of a field by which documents can be hidden, a whole value at once.
+    """With no `tenant`, the whole collection is counted as one, whose id is "all".
 
+    `partition` is the path of a field by which documents can be hidden, a whole value at once.
     `flags` are fleet-wide switches for views. `overview` chooses the blocks for a query that
     names none. `page` is a JavaScript module that draws the dashboard. `operations` maps kinds of
     fenced operation to the "module:name" of what recovers them.
@@ -71,7 +75,7 @@ class Catalogue:
         name: str,
         *,
         collection: str,
-        tenant: Tenant,
+        tenant: Tenant | None = None,
         families: Sequence[Family],
         settings: Settings[Any] | None = None,
         partition: str | None = None,
@@ -87,7 +91,7 @@ class Catalogue:
             split_path(partition)
         self.name = name
         self.collection = collection
-        self.tenant = tenant
+        self.tenant = tenant or NoTenant()
         self.settings = settings
         self.partition = partition
         self.authorize = authorize
@@ -104,7 +108,7 @@ class Catalogue:
     @cached_property
     def definitions(self) -> dict[str, str]:
         """By stored family, a digest of all that decides its counts."""
-        place = (self.collection, self.tenant.path, self.tenant.type.__name__, self.partition)
+        place = (self.collection, self.tenant.declaration, self.partition)
         return {
             family.name: self._fingerprints.of(family.classify, family.tree, family.version, place)
             for family in self.stored
@@ -121,6 +125,8 @@ class Catalogue:
 
     def resolve(self, selection: Selection) -> Target:
         name, scope = selection
+        if not scope.isascii() and _SURROGATE.search(scope):
+            raise InvalidSelection(f"The scope {scope!a:.80} is not valid Unicode. Correct it.")
         metric = self.metrics.get((name, scope.partition(":")[0]))
         if metric and len(arguments := arguments_of(scope, metric.arity)) == metric.arity:
             return Target(selection, metric, arguments)

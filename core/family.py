@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -40,6 +41,10 @@ class DecodedRow(NamedTuple):
     derived: dict[Callable[..., Any], Any]
 
 
+def utc_now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
 @dataclass(slots=True)
 class Context(Generic[S]):
     """What a view sees: one tenant's rows, settings and flags, all from one snapshot."""
@@ -48,6 +53,15 @@ class Context(Generic[S]):
     flags: frozenset[str]
     _family: "Family"
     _read: Callable[[str, str], DecodedRow]
+    _clock: Callable[[], datetime] = utc_now
+
+    @property
+    def now(self) -> datetime:
+        """The time of the answer, naive and in UTC like a document's dates.
+
+        An answer that read it is never reused. One that read any other clock would go stale.
+        """
+        return self._clock()
 
     def row(self, *key: object) -> Counter[Key]:
         """The visible buckets of one row, in a fixed order."""
@@ -68,7 +82,7 @@ class Context(Generic[S]):
         """The context of a family that this one `uses`."""
         if family is not self._family and family not in self._family.uses:
             raise InvalidCatalogue(f"Add {family.name} to the `uses` of {self._family.name}.")
-        return Context(self.settings, self.flags, family, self._read)
+        return Context(self.settings, self.flags, family, self._read, self._clock)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ a value of an unexpected shape as it is, so that a classifier can refuse it.
 """
 
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
 from bson import CodecOptions, DBRef, Decimal128, Int64
 from bson.codec_options import DatetimeConversion, TypeDecoder, TypeRegistry
-from bson.decimal128 import create_decimal128_context
 
 from truetally.core.errors import InvalidCatalogue
+from truetally.core.numbers import plain_number as plain_number
 
 # An empty subtree means the whole value.
 Tree = dict[str, "Tree"]
@@ -59,26 +58,10 @@ def _prune_object(value: Any, tree: Tree) -> Any:
 
 def value_at(document: Any, path: str) -> Any:
     for name in path.split("."):
+        if isinstance(document, DBRef):
+            document = document.as_doc()
         document = document.get(name) if isinstance(document, Mapping) else None
     return document
-
-
-def plain_number(value: Any) -> Any:
-    """The server groups 1, 1.0 and Decimal128("1.00") as one, so classifiers see them as one."""
-    if isinstance(value, Decimal128):
-        return _plain_decimal(value.to_decimal())
-    if isinstance(value, Int64) or (isinstance(value, float) and value.is_integer()):
-        return int(value)
-    return value
-
-
-def _plain_decimal(exact: Decimal) -> Decimal | float | int:
-    if not exact.is_finite():
-        return float("nan") if exact.is_nan() else float(exact)
-    # Python refuses to print an integer of thousands of digits.
-    if exact == exact.to_integral_value() and (not exact or exact.adjusted() < 400):
-        return int(exact)
-    return float(exact) if float(exact) == exact else exact.normalize(create_decimal128_context())
 
 
 class _NumberDecoder(TypeDecoder):

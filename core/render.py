@@ -1,14 +1,22 @@
 """Runs views over rows. Stored and live rows take this one path."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import InvalidOperation
 from typing import Any
 
+from bson.errors import InvalidId
+
 from truetally.core.catalogue import Catalogue, Metric, Target
-from truetally.core.errors import InvalidCatalogue, TruetallyError
-from truetally.core.family import Context, DecodedRow, Values
-from truetally.core.keys import Buckets, decode_key
+from truetally.core.errors import InvalidCatalogue, InvalidSelection, TruetallyError
+from truetally.core.family import Context, DecodedRow, Values, utc_now
+from truetally.core.keys import Buckets
+from truetally.core.row import Row
 from truetally.core.selection import Selection, scope_of
+from truetally.core.values import UnfitValues, json_ready
+
+# What parsing some text, or looking it up, raises.
+_BAD_ARGUMENT = (ValueError, LookupError, OverflowError, InvalidOperation, InvalidId)
 
 
 class Renderer:
@@ -17,6 +25,7 @@ class Renderer:
     `lookup` returns None for a row that is not loaded yet. It then reads as empty and is noted
     in `missing`: the caller loads those rows, discards the results and renders again.
     `decoded` carries rows over from earlier renderers, for as long as they are unchanged.
+    Once `has_read_clock` is set, the results hold for `now` only and must not be kept.
     """
 
     def __init__(
@@ -25,19 +34,29 @@ class Renderer:
         flags: frozenset[str],
         lookup: Callable[[tuple[str, str]], Buckets | None],
         decoded: dict[tuple[str, str], DecodedRow] | None = None,
+        now: datetime | None = None,
     ) -> None:
         self._settings = settings
         self._flags = flags
         self._lookup = lookup
         self._decoded = {} if decoded is None else decoded
+        self._now = now
+        self.has_read_clock = False
         self.missing: set[tuple[str, str]] = set()
 
     def values(self, target: Target) -> Values:
         metric = target.metric
-        values: Values = self._guarded(
-            metric, {}, lambda context: dict(metric.view.render(context, *target.arguments))
-        )
-        return values
+        try:
+            return json_ready(metric.view.render(self._context(metric), *target.arguments))
+        except Exception as error:
+            if not self._is_callers_fault(target, error):
+                self._fail(metric, error)
+            elif not self.missing:
+                raise InvalidSelection(
+                    f"{metric.family.name} cannot read the scope {target.selection.scope!r:.80} "
+                    f"({type(error).__name__}). Write it as {metric.pattern}."
+                ) from error
+            return {}
 
     def selections(self, catalogue: Catalogue) -> list[Selection]:
         """Every selection that exists and that the catalogue can list."""
@@ -47,33 +66,55 @@ class Renderer:
             for arguments in self._arguments(metric)
         ]
 
-    def _arguments(self, metric: Metric) -> Any:
+    def _arguments(self, metric: Metric) -> list[Sequence[object]]:
         scopes = metric.view.scopes
         if scopes is None:
             return [] if metric.arity else [()]
-        return self._guarded(metric, [], lambda context: list(scopes(context)))
-
-    def _guarded(self, metric: Metric, nothing: Any, run: Callable[[Context[Any]], Any]) -> Any:
         try:
-            return run(Context(self._settings, self._flags, metric.family, self._read))
+            return list(scopes(self._context(metric)))
         except Exception as error:
-            if self.missing:
-                return nothing
-            if isinstance(error, TruetallyError):
-                raise
-            raise InvalidCatalogue(
-                f"The view {metric.family.name}@{metric.pattern} raised {error!r}. Correct it."
-            ) from error
+            self._fail(metric, error)
+            return []
+
+    def _is_callers_fault(self, target: Target, error: Exception) -> bool:
+        """Whether the view failed on an argument that it was never meant to get."""
+        metric = target.metric
+        if not metric.arity or isinstance(error, TruetallyError | UnfitValues):
+            return False
+        if metric.view.scopes is None:
+            return isinstance(error, _BAD_ARGUMENT)
+        return all(tuple(map(str, it)) != target.arguments for it in self._arguments(metric))
+
+    def _fail(self, metric: Metric, error: Exception) -> None:
+        """Raises, unless the view saw an empty stand-in for a row and will run again."""
+        if self.missing:
+            return
+        if isinstance(error, TruetallyError):
+            raise error
+        outcome = (
+            f"returned {error}"
+            if isinstance(error, UnfitValues)
+            else f"raised {error!r}. Correct it"
+        )
+        raise InvalidCatalogue(
+            f"The view {metric.family.name}@{metric.pattern} {outcome}."
+        ) from error
+
+    def _context(self, metric: Metric) -> Context[Any]:
+        return Context(self._settings, self._flags, metric.family, self._read, self._clock)
+
+    def _clock(self) -> datetime:
+        self.has_read_clock = True
+        self._now = self._now or utc_now()
+        return self._now
 
     def _read(self, family: str, row: str) -> DecodedRow:
         key = family, row
         if known := self._decoded.get(key):
             return known
-        buckets, decoded = self._lookup(key), DecodedRow(Counter(), {})
+        buckets = self._lookup(key)
         if buckets is None:
             self.missing.add(key)
-            return decoded
-        for bucket, amount in sorted(buckets.items()):
-            decoded.buckets[decode_key(bucket)] += amount
-        self._decoded[key] = decoded
+            return DecodedRow(Row(), {})
+        decoded = self._decoded[key] = DecodedRow(Row.of(buckets), {})
         return decoded

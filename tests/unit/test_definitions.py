@@ -320,7 +320,7 @@ def rule(d, *, scale=1.5):
 
 def test_a_definition_is_the_same_under_every_python_version(deploy):
     """Recorded under 3.11, 3.12 and 3.14. A change here rebuilds every user's statistics."""
-    assert definition(deploy(case(rules=MANY_CONSTRUCTS))) == "04f93ca9aea944a552e1366cde73fef4"
+    assert definition(deploy(case(rules=MANY_CONSTRUCTS))) == "c74340a5ea73ec35ad8e401b6b4191b8"
 
 
 def test_an_edit_of_one_review_module_rebuilds_only_the_families_that_run_its_code(tmp_path):
