@@ -18,6 +18,7 @@ COMMANDS = {
     "catalogue": ("catalogue", "Show the metrics and their scopes."),
     "run": ("run", "Run the projector."),
     "serve": ("serve", "Run the HTTP sidecar and its dashboard."),
+    "link": ("link", "Print a dashboard address that signs its holder in."),
     "enable": ("switches", "Backfill projects and serve them from stored counts."),
     "disable": ("switches", "Stop keeping and serving stored counts for projects."),
     "switch": ("switches", "Show or set the switches."),

@@ -1,5 +1,6 @@
 """Bundles as a tidy CSV table, or as JSON with their labels."""
 
+import codecs
 import csv
 import io
 import re
@@ -93,7 +94,7 @@ class CsvForm:
         return self.series([part], [])
 
     def series(self, parts: list[bytes], gaps: list[Gap]) -> bytes:
-        return b"".join([_table([COLUMNS]), *parts])
+        return for_excel(b"".join([_table([COLUMNS]), *parts]))
 
     def _rows(self, bundle: Bundle, labels: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         start = self._tenant, bundle.observed_at, bundle.as_of, bundle.checkpoint_id
@@ -102,6 +103,11 @@ class CsvForm:
             block = (*start, metric, cell(scope), cell(label), lifecycle)
             for field, value in leaves(values):
                 yield (*block, cell(field), cell(value))
+
+
+def for_excel(table: bytes) -> bytes:
+    """Excel takes a file for UTF-8 only after a byte order mark. Plain ASCII needs none."""
+    return table if table.isascii() else codecs.BOM_UTF8 + table
 
 
 def _table(rows: Iterable[Iterable[object]]) -> bytes:

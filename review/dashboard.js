@@ -12,25 +12,37 @@ const lastArgument = (it) => it.scope.split(":").at(-1);
 
 export default async function draw(page) {
   const { selections, state } = page;
-  const annotators = selections.filter((it) => it.metric === ANNOTATION_ROWS);
-  const stages = [...new Set(annotators.map(lastArgument))];
-  const stage = stages.includes(state.stage) ? state.stage : stages.at(-1);
+  const annotators = Map.groupBy(selections.filter((it) => it.metric === ANNOTATION_ROWS), lastArgument);
   // The totals come first, so that they share one snapshot however many members follow.
   const blocks = await page.query([
     ...TOTALS.flatMap((metric) => selections.filter((it) => it.metric === metric && ["project", "stage"].includes(kindOf(it)))),
+    ...[...annotators.values()].map(([anyMember]) => anyMember),
     ...selections.filter((it) => it.metric === SCREENING_ROWS || kindOf(it) === "systematic-search"),
-    ...annotators.filter((it) => lastArgument(it) === stage),
   ]);
   const all = (metric, kind) => blocks.filter((it) => it.metric === metric && kindOf(it) === kind);
   const [screening] = all("project-screening", "project");
+  const stages = stagesOf(page, blocks.filter((it) => kindOf(it) === "stage" || it.metric === ANNOTATION_ROWS));
+  const boards = stages.filter((it) => annotators.has(it.id) && (it.hasBegun || it.isOpen));
+  const board = boards.find((it) => it.id === state.stage) ?? boards.findLast((it) => it.hasBegun) ?? boards.at(-1);
   return [
     headline(page, all("derived-summary", "project")[0]?.values, all("search-population", "project")[0]?.values),
     screening && [screeningCard(page, screening.values), await historyCard(page, screening)],
     screeningBoard(page, all(SCREENING_ROWS, "membership")),
-    stagesCard(page, blocks.filter((it) => kindOf(it) === "stage")),
-    annotationBoard(page, all(ANNOTATION_ROWS, "membership-stage"), stages, stage),
+    board && annotationBoard(page, await page.query(annotators.get(board.id)), boards, board),
+    stagesCard(page, stages.filter((it) => it.values["stage-annotation"])),
     searchesCard(page, all("search-population", "systematic-search")),
   ];
+}
+
+/** A screening-only stage offers nobody a study, so one member's row tells whether it is open for annotation. */
+function stagesOf({ labels }, blocks) {
+  return [...Map.groupBy(blocks, lastArgument)].map(([id, ofStage]) => {
+    const values = Object.fromEntries(ofStage.map((it) => [it.metric, it.values]));
+    const [member, annotation] = [values[ANNOTATION_ROWS], values["stage-annotation"]];
+    const work = annotation ? [annotation.unexcluded, annotation.excluded] : [member];
+    const hasBegun = work.some((it) => it.completed + it.in_progress > 0);
+    return { id, name: labels[`stage:${id}`] ?? id, values, hasBegun, isOpen: member?.available > 0 };
+  });
 }
 
 function headline({ ui }, summary, population) {
@@ -66,14 +78,14 @@ async function historyCard({ ui, history }, screening) {
   return ui.card("Progress over time", ui.timeline(await history(screening), series));
 }
 
-function stagesCard({ ui, labels }, blocks) {
-  const parts = [...Map.groupBy(blocks, (it) => it.scope)].map(([scope, ofStage]) => {
-    const values = Object.fromEntries(ofStage.map((it) => [it.metric, it.values]));
+function stagesCard({ ui }, stages) {
+  const parts = stages.map(({ name, values, hasBegun, isOpen }) => {
+    if (!hasBegun) return ui.part(name, ui.note(isOpen ? "Nobody has begun to annotate." : "No annotation in this stage."));
     const { unexcluded: annotation, target } = values["stage-annotation"];
     const { unexcluded: reconciliation } = values["domain-reconciliation"];
     const summary = values["derived-summary"];
     return ui.part(
-      labels[scope],
+      name,
       ui.note(`${ui.percent(summary.annotation_percent)} annotated, of ${ui.format(summary.pool)} studies not excluded. Sessions needed: ${target}.`),
       ui.breakdown([
         { label: "Annotated", value: annotation.completed, tone: "blue" },
@@ -88,11 +100,11 @@ function stagesCard({ ui, labels }, blocks) {
       ]),
     );
   });
-  return parts.length > 0 && ui.card("Stages", parts);
+  return parts.length > 0 && ui.wideCard("Stages", ui.columns(parts));
 }
 
 /** Members by `score`, each with a bar of `parts` and those numbers. */
-function leaderboard({ ui, labels }, blocks, score, parts) {
+function leaderboard({ ui, labels, state }, blocks, score, parts) {
   const ranked = blocks.toSorted((a, b) => b.values[score] - a.values[score]);
   const partsOf = ({ values }) => parts.map(([field, label, tone]) => ({ label, value: values[field], tone }));
   const most = Math.max(...blocks.map((block) => partsOf(block).reduce((sum, it) => sum + it.value, 0)));
@@ -100,7 +112,7 @@ function leaderboard({ ui, labels }, blocks, score, parts) {
     const member = block.scope.split(":")[1];
     return [labels[`membership:${member}`] ?? member, ui.bar(partsOf(block), most), ...partsOf(block).map((it) => it.value)];
   });
-  return ui.table(["Member", "", ...parts.map(([, label]) => label)], rows);
+  return ui.table(["Member", "", ...parts.map(([, label]) => label)], rows, { noun: "members", view: (state[score] ??= {}) });
 }
 
 function screeningBoard(page, blocks) {
@@ -108,17 +120,16 @@ function screeningBoard(page, blocks) {
   return blocks.length > 0 && page.ui.card("Screening by member", leaderboard(page, blocks, "screened", parts));
 }
 
-function annotationBoard(page, blocks, stages, stage) {
-  if (!blocks.length) return null;
-  const { ui, labels, state, redraw } = page;
-  const choose = (chosen) => {
-    state.stage = chosen;
+function annotationBoard(page, blocks, stages, shown) {
+  const { ui, state, redraw } = page;
+  const choose = (id) => {
+    state.stage = id;
     redraw();
   };
   const parts = [["completed", "Completed", "blue"], ["in_progress", "In progress", "sky"]];
   return ui.card(
     "Annotation by member",
-    ui.tabs(stages.map((it) => [it, labels[`stage:${it}`] ?? it]), stage, choose),
+    ui.tabs(stages.map((it) => [it.id, it.name]), shown.id, choose) || ui.note(shown.name),
     leaderboard(page, blocks, "completed", parts),
   );
 }
@@ -126,5 +137,5 @@ function annotationBoard(page, blocks, stages, stage) {
 function searchesCard({ ui, labels }, blocks) {
   const most = Math.max(...blocks.map((it) => it.values.studies));
   const row = ({ scope, values }) => [labels[scope], ui.bar([{ label: "Studies", value: values.studies, tone: "blue" }], most), values.studies];
-  return blocks.length > 0 && ui.card("Searches", ui.table(["Search", "", "Studies"], blocks.map(row)));
+  return blocks.length > 0 && ui.card("Searches", ui.table(["Search", "", "Studies"], blocks.map(row), { noun: "searches" }));
 }

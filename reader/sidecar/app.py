@@ -72,7 +72,7 @@ class Sidecar:
             lifespan=self._lifespan,
         )
         api.state.reader, api.state.streams = self._reader, self._streams
-        public = pages.probes(self._reader.store), pages.dashboard(catalogue)
+        public = pages.probes(self._reader.store), pages.dashboard(catalogue.page)
         for router in (routes.router, fences.router, *public):
             api.include_router(router)
         return api

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from truetally.core.keys import to_json
 from truetally.reader.notifications import Subscription
 
-KEEP_ALIVE_SECONDS = 15.0
+KEEP_ALIVE_SECONDS = 5.0
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 

@@ -13,6 +13,7 @@ from truetally.core.errors import StatisticsUnavailable
 from truetally.reader.reader import AsyncReader
 from truetally.reader.sidecar import telemetry
 from truetally.reader.sidecar.bodies import parse_json, parse_query, read_body
+from truetally.reader.sidecar.links import viewer_of
 from truetally.reader.sidecar.responses import COMMON_HEADERS, error_response
 from truetally.reader.sidecar.tokens import Bearer, Tokens
 
@@ -59,9 +60,9 @@ class Gate:
         try:
             bearer, body = await self._admit(scope, receive)
             selections, consumer = parse_query(body)
-            bundle = await self._reader.query(
-                decode_segment(project), selections, caller=bearer.principal, consumer=consumer
-            )
+            name = decode_segment(project)
+            viewer = viewer_of(bearer.principal, name)
+            bundle = await self._reader.query(name, selections, caller=viewer, consumer=consumer)
             status, answer = 200, bundle.to_json()
             headers = [_JSON, (b"content-length", b"%d" % len(answer)), *COMMON_HEADERS]
         except ClientDisconnect:

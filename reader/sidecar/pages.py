@@ -1,13 +1,13 @@
 """What needs no token: the dashboard's files, which hold no data, and the operator's probes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidCatalogue
 from truetally.reader.sidecar import telemetry
 from truetally.reader.sidecar.responses import as_typed, json_response
@@ -30,29 +30,41 @@ _PAGE_HEADERS = {
 }
 
 
-def dashboard(catalogue: Catalogue) -> APIRouter:
+def dashboard(page: Path | None) -> APIRouter:
+    """`page` is the catalogue's own."""
     router = APIRouter(include_in_schema=False)
-    files = {f"/static/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    files = {
+        f"/static/{file.relative_to(_STATIC).as_posix()}": file
+        for file in _STATIC.rglob("*")
+        if file.suffix in _TYPES
+    }
     files["/"] = files.pop("/static/index.html")
-    files["/static/page.js"] = catalogue.page or _STATIC / "plain.js"
+    files["/static/page.js"] = page or _STATIC / "plain.js"
+    _read(files["/static/page.js"])
     for path, file in files.items():
         endpoint = _serving(file, _TYPES[Path(path).suffix or ".html"])
         router.add_api_route(path, endpoint, methods=["GET", "HEAD"], name="dashboard")
     return router
 
 
-def _serving(file: Path, media_type: str) -> Callable[[], Awaitable[Response]]:
+def _serving(file: Path, media_type: str) -> Callable[[], Response]:
+    """Reads the file for each request, so that its author sees an edit after a reload."""
+    # The dashboard names the file in its error messages.
+    named = {"content-disposition": f"inline; filename*=UTF-8''{quote(file.name)}"}
+
+    def endpoint() -> Response:
+        return Response(_read(file), headers=_PAGE_HEADERS | named, media_type=media_type)
+
+    return endpoint
+
+
+def _read(file: Path) -> bytes:
     try:
-        content = file.read_bytes()
+        return file.read_bytes()
     except OSError as error:
         raise InvalidCatalogue(
             f"The page {file} cannot be read ({error.strerror}). Correct the catalogue's `page`."
         ) from None
-
-    async def endpoint() -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
-
-    return endpoint
 
 
 def probes(store: Store) -> APIRouter:

@@ -21,6 +21,12 @@ _ROUTING = {
     404: "There is no such route. See /openapi.json, and percent-encode any / in a project's id.",
     405: "This route does not take that method. Use one that the Allow header names.",
 }
+# The driver's own words name hosts, users and other tenants' values, so they go only to the log.
+_DATABASE_FAULT = (
+    "The database could not answer. Try again. Its operator finds the cause in the sidecar's log, "
+    "or with `truetally doctor`."
+)
+_DATABASE_ERRORS = ("ServerUnreachable", "MissingPrivilege", "TruetallyError")
 _STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
@@ -43,8 +49,15 @@ async def handle_error(request: Request, error: Exception) -> Response:
     return error_response(error)
 
 
+def without_hosts(stored: dict[str, str] | None) -> dict[str, str] | None:
+    """An error that another process met, as the caller may be told it."""
+    if stored and stored["error"] in _DATABASE_ERRORS:
+        return {**stored, "message": _DATABASE_FAULT}
+    return stored
+
+
 def as_typed(error: Exception) -> TruetallyError:
-    """Logs what is the operator's to mend."""
+    """As the caller may be told it. Logs what is the operator's to mend."""
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
@@ -53,6 +66,11 @@ def as_typed(error: Exception) -> TruetallyError:
     if not isinstance(typed, TruetallyError):
         log.error("a request failed", exc_info=error)
         return TruetallyError("The sidecar met a fault of its own. Its log has the details.")
+    is_the_drivers = isinstance(error, PyMongoError) or isinstance(error.__cause__, PyMongoError)
     if typed.http_status == HTTPStatus.INTERNAL_SERVER_ERROR:
         log.error("a request failed", extra={"error": typed.to_dict()})
-    return typed
+    elif is_the_drivers and typed.http_status == HTTPStatus.SERVICE_UNAVAILABLE:
+        log.warning("the database cannot be read", extra={"error": typed.to_dict()})
+    else:
+        return typed
+    return type(typed)(_DATABASE_FAULT) if is_the_drivers else typed

@@ -7,14 +7,15 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.security import HTTPBearer
 
-from truetally.core.access import Principal
+from truetally.core.access import Caller, Principal
 from truetally.core.times import format_time, parse_time
 from truetally.reader.export import Format
 from truetally.reader.reader import AsyncReader
 from truetally.reader.sidecar import models
 from truetally.reader.sidecar.events import EventStream
 from truetally.reader.sidecar.gate import decode_segment
-from truetally.reader.sidecar.responses import json_response
+from truetally.reader.sidecar.links import viewer_of
+from truetally.reader.sidecar.responses import json_response, without_hosts
 
 _ERRORS = {
     401: "No valid token",
@@ -47,6 +48,10 @@ class _Call:
     project: str
     caller: Principal
 
+    @property
+    def viewer(self) -> Caller:
+        return viewer_of(self.caller, self.project)
+
 
 async def _call(
     request: Request, project: Annotated[str, Path(description="Percent-encoded, / included.")]
@@ -69,7 +74,7 @@ async def query_current(call: Call, body: models.Selections) -> Response:
 async def query_history(call: Call, body: models.HistoryQuery) -> Response:
     """A page of checkpoints, newest first, under today's permissions."""
     page = await call.reader.history(
-        call.project, body.listed(), caller=call.caller, limit=body.limit, cursor=body.cursor
+        call.project, body.listed(), caller=call.viewer, limit=body.limit, cursor=body.cursor
     )
     return json_response(page.to_json())
 
@@ -82,7 +87,7 @@ async def query_history(call: Call, body: models.HistoryQuery) -> Response:
 async def query_checkpoint(call: Call, checkpoint: str, body: models.Selections) -> Response:
     """Blocks of one checkpoint, under today's permissions."""
     bundle = await call.reader.checkpoint(
-        call.project, decode_segment(checkpoint), body.listed(), caller=call.caller
+        call.project, decode_segment(checkpoint), body.listed(), caller=call.viewer
     )
     return json_response(bundle.to_json())
 
@@ -90,7 +95,7 @@ async def query_checkpoint(call: Call, checkpoint: str, body: models.Selections)
 @router.get("/scopes", response_model=models.Scopes)
 async def list_scopes(call: Call) -> Response:
     """The selections that the caller may ask for, with names for their scopes."""
-    return json_response(await call.reader.describe(call.project, caller=call.caller))
+    return json_response(await call.reader.describe(call.project, caller=call.viewer))
 
 
 @router.get(
@@ -103,7 +108,7 @@ async def stream_events(
 ) -> Response:
     """Server-sent events that say when to read again. Each holds a revision and no counts."""
     after = last_event_id or None
-    subscription = await call.reader.subscribe(call.project, caller=call.caller, after=after)
+    subscription = await call.reader.subscribe(call.project, caller=call.viewer, after=after)
     # A returning client keeps its place until it has been told what it missed.
     first_id = format_time(parse_time(after) if after else subscription.started_at)
     expires_at = request.scope["bearer"].expires_at
@@ -127,7 +132,7 @@ async def export(
     """Every scope as one file, for an admin."""
     content = await call.reader.export(
         call.project,
-        caller=call.caller,
+        caller=call.viewer,
         format=format,
         checkpoint_id=checkpoint or None,
         history=history,
@@ -159,6 +164,5 @@ _add_job_routes("checkpoint", "Records the project's statistics in its history."
 @router.get("/jobs/{job}", response_model=models.Job)
 async def read_job(call: Call, job: str) -> Response:
     """An audit, rebuild or checkpoint that was asked for. For an admin."""
-    return json_response(
-        await call.reader.job(call.project, decode_segment(job), caller=call.caller)
-    )
+    found = await call.reader.job(call.project, decode_segment(job), caller=call.caller)
+    return json_response({**found, "error": without_hosts(found["error"])})

@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 
 from tests.support import servers
+from tests.support.browser import browser  # noqa: F401 (a fixture)
 from tests.support.sidecar import SidecarProcess
 from tests.support.world import World
 

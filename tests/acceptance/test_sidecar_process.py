@@ -87,13 +87,17 @@ def unused_port():
         yield holder.getsockname()[1]
 
 
-def test_a_lost_database_is_a_503_that_a_probe_cannot_learn_hosts_from(start_sidecar, unused_port):
+def test_a_lost_database_is_a_503_that_callers_cannot_learn_hosts_from(start_sidecar, unused_port):
     uri = f"mongodb://127.0.0.1:{unused_port}/gone?serverSelectionTimeoutMS=100"
     sidecar = start_sidecar(uri=uri, read_retry_seconds=0.1)
     assert refusal(sidecar.query("p1")) == (503, "StatisticsBundleSnapshotUnavailable")
     ready = sidecar.http.get("/readyz")
     assert refusal(ready) == (503, "ServerUnreachable")
-    assert str(unused_port) not in ready.text
+    routes = [sidecar.get("p1", it) for it in ("scopes", "events", "export", "operations")]
+    for answer in (ready, sidecar.query("p1"), *routes):
+        assert answer.status_code == 503
+        assert str(unused_port) not in answer.text
+    assert str(unused_port) in sidecar.log
 
 
 def test_a_port_in_use_gives_the_remedy(site, sidecar, monkeypatch):

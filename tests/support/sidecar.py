@@ -8,12 +8,14 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
 import jwt
 
 from tests.support.world import eventually
+from truetally.reader.sidecar import Sidecar, SidecarSettings, server
 
 SECRET = "a secret for tests, which is long enough for any of the HMAC algorithms"
 SCREENING = {"selections": [{"metric": "project-screening", "scope": "project"}]}
@@ -113,11 +115,19 @@ class SidecarProcess:
         with self.http.stream("GET", route(project, "events"), headers=headers) as response:
             assert response.status_code == 200
             assert response.headers["content-type"] == "text/event-stream"
-            frames = _frames(response)
+            frames = frames_of(response)
             yield next(frames)["id"], frames
 
 
-def _frames(response):
+@contextmanager
+def serving(uri, catalogue=None, config=None, **settings):
+    """A sidecar in a thread, for a catalogue that no module holds."""
+    application = Sidecar(uri, catalogue, config, SidecarSettings(jwt_secret=SECRET, **settings))
+    with server.listen("127.0.0.1", 0) as listener, server.running(application, listener):
+        yield SimpleNamespace(address=server.address_of(listener).rstrip("/"))
+
+
+def frames_of(response):
     frame, deadline = {}, time.monotonic() + 60
     for line in response.iter_lines():
         assert time.monotonic() < deadline, "only keep-alives came"

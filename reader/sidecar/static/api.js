@@ -1,16 +1,20 @@
-// One project's routes, as one token's holder.
+// The routes under one address, as one token's holder.
 
-const MAX_SELECTIONS = 100;
-const HISTORY_LIMIT = 50;
-const MAX_HISTORY_BLOCKS = 1000;
-// The sidecar sends a comment every 15 seconds, so a longer silence is a dead connection.
-const SILENCE_MS = 45_000;
+const ANSWER_MS = 180_000;
+// The sidecar sends a comment every 5 seconds, so a longer silence is a dead connection.
+const SILENCE_MS = 12_000;
 
 export class Refusal extends Error {
   constructor(status, { error, message }) {
-    super(message ?? `The sidecar answered with status ${status}.`);
+    super(message ?? `The server answered with status ${status}.`);
     this.status = status;
     this.code = error;
+  }
+}
+
+export class Unreachable extends Error {
+  constructor() {
+    super("The server cannot be reached.");
   }
 }
 
@@ -20,9 +24,11 @@ function exactly(key, value, context) {
   return isHuge && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value;
 }
 
+const lost = () => Promise.reject(new Unreachable());
+
 export class Api {
-  constructor(project, token, signal) {
-    this.base = `api/projects/${encodeURIComponent(project)}/statistics/`;
+  constructor(base, token, signal) {
+    this.base = base;
     this.token = token;
     this.signal = signal;
   }
@@ -33,37 +39,25 @@ export class Api {
       headers: { Authorization: `Bearer ${this.token}`, ...headers },
       body: body && JSON.stringify(body),
       signal,
-    });
+    }).catch(lost);
     if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
     return response;
   }
 
+  /** The answer, and the milliseconds that the sidecar says it took. */
+  async timed(route, body) {
+    const signal = AbortSignal.any([this.signal, AbortSignal.timeout(ANSWER_MS)]);
+    const response = await this.send(route, { body, signal });
+    const ms = Number(/dur=([\d.]+)/.exec(response.headers.get("server-timing"))?.[1]);
+    return { answer: JSON.parse(await response.text().catch(lost), exactly), ms };
+  }
+
   async json(route, body) {
-    const signal = AbortSignal.any([this.signal, AbortSignal.timeout(4 * SILENCE_MS)]);
-    return JSON.parse(await (await this.send(route, { body, signal })).text(), exactly);
+    return (await this.timed(route, body)).answer;
   }
 
-  /** One bundle for each hundred selections. */
-  async bundles(selections) {
-    const bundles = [];
-    for (let start = 0; start < selections.length; start += MAX_SELECTIONS) {
-      const body = { selections: selections.slice(start, start + MAX_SELECTIONS), consumer: "dashboard" };
-      bundles.push(await this.json("current/query", body));
-    }
-    return bundles;
-  }
-
-  /** Every checkpoint, oldest first. */
-  async history(selections) {
-    const limit = Math.min(HISTORY_LIMIT, Math.floor(MAX_HISTORY_BLOCKS / selections.length));
-    const items = [];
-    let cursor = null;
-    do {
-      const page = await this.json("history/query", { selections, limit, cursor });
-      items.push(...page.items);
-      cursor = page.next_cursor;
-    } while (cursor);
-    return items.reverse();
+  async file(route, body) {
+    return (await this.send(route, { body })).blob().catch(lost);
   }
 
   /** Yields the fields of each frame. EventSource cannot send a token. */
