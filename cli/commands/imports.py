@@ -13,15 +13,27 @@ from truetally.cli.output import progress, say
 from truetally.core.footprint import value_at
 from truetally.core.keys import digest, spell
 from truetally.hook.operations import Operations
+from truetally.hook.operations.imports import rehearse
+from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
-from truetally.review.files import read_documents
+from truetally.review.files import Choices, Report, read_documents
 from truetally.review.operations import import_search, update_studies
 from truetally.review.operations.voters import opened
+from truetally.store.operations.records import require_tenant
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
 _stage_option = click.option(
     "--stage", "stage_id", help="The stage of the file's votes. Default: the first that screens."
 )
+_not_screener_option = click.option(
+    "--not-screener",
+    "not_screeners",
+    multiple=True,
+    metavar="HEADING",
+    help="A column that holds no votes. Repeatable.",
+)
+_encoding_option = click.option("--encoding", help="Such as cp1250. Default: detected.")
+_sheet_option = click.option("--sheet", help="The workbook's sheet, if several hold studies.")
 
 
 @contextmanager
@@ -37,39 +49,90 @@ def _reading(description: str, file: Path) -> Iterator[Callable[..., None]]:
 @click.option("--again", is_flag=True, help="Import a file that the project already has.")
 @click.option("--search", "--partition", "search_id", metavar="ID", help="The new search's id.")
 @click.option("--name", help="The new search's name. Default: the file's name.")
+@click.option("--dry-run", is_flag=True, help="Check the file and report on it. Write nothing.")
+@click.option(
+    "--screener",
+    "screeners",
+    multiple=True,
+    metavar="HEADING",
+    help="A column of one screener's votes. Repeatable.",
+)
+@_not_screener_option
+@_encoding_option
+@_sheet_option
 @_stage_option
 @operation_id_option
 @with_app
 def import_file(app: App, project: str, file: Path, **options: Any) -> None:
     """Import FILE into PROJECT as one new search: all of it at once, or nothing.
 
-    FILE is a SyRF table, RIS, PubMed's text, EndNote or PubMed XML, or JSON Lines.
+    FILE is a table or workbook, RIS, the text export of PubMed, Ovid or Web of Science, EndNote or
+    PubMed XML, or JSON Lines.
     """
-    with _reading("Importing", file) as advance:
+    options["choices"] = _take_choices(options)
+    with _reading("Reading", file) as advance:
         if is_review(app):
             done = import_search(Operations(*app.parts), project, file, on_read=advance, **options)
-            done.update(search_id=done["partition"], studies=done["documents"])
-            summary = f"{done['studies']:,} studies into {project} as the search"
+            done.update(search_id=done.get("partition"), studies=done["documents"])
+            noun, partition = "study" if done["documents"] == 1 else "studies", "search"
         else:
             done = _import_documents(app, project, file, advance, options)
-            summary = f"{done['documents']:,} documents into {project} as the partition"
+            noun, partition = "document" if done["documents"] == 1 else "documents", "partition"
 
     def for_people() -> None:
-        say(f"Imported {summary} {done['partition']}.")
-        # A column of flags looks just like a screener's votes, so show who was found.
+        summary = f"{done['documents']:,} {noun} into {project}"
+        if options["dry_run"]:
+            say(f"Would import {summary}. Nothing was written.")
+        else:
+            say(f"Imported {summary} as the {partition} {done['partition']}.")
+        _describe(done["report"])
         if names := done.get("new_members"):
             say(f"New members, from the file's votes: {', '.join(names)}.")
 
     app.report(done, for_people)
 
 
+def _take_choices(options: Document) -> Choices:
+    return Choices(**{name: options.pop(name) for name in Choices._fields if name in options})
+
+
+def _describe(report: Document | None) -> None:
+    if report is None:
+        return
+    say(f"Read as: {', '.join(filter(None, (report['form'], report['encoding'])))}")
+    columns = report["columns"].items()
+    omissions = report["left_out"].items()
+    lists = {
+        "Fields": [heading for heading, use in columns if use not in ("votes", "extra")],
+        "Kept as extra data": [heading for heading, use in columns if use == "extra"],
+        "Votes": [f"{name} ({count:,})" for name, count in report["votes"].items()],
+        "Left out": [what for what, omission in omissions if not omission["lines"]],
+    }
+    for label, items in lists.items():
+        if items:
+            say(f"{label}: {', '.join(items)}")
+    for what, omission in omissions:
+        if lines := omission["lines"]:
+            more = omission["count"] - len(lines)
+            place = ", ".join(map(str, lines)) + (f" and {more:,} more" if more else "")
+            say(f"Left out: {what}, on line{'s' if len(lines) > 1 else ''} {place}")
+
+
 def _import_documents(
     app: App, project: str, file: Path, advance: Callable[[int], None], options: Document
 ) -> Document:
-    for option in ("create", "name", "stage_id"):
-        if options[option]:
-            require_review(app, f"import --{option.removesuffix('_id')}")
-    documents, file_digest = opened(file, read_documents(file, advance))
+    choices, report = options["choices"], Report()
+    review_only = {
+        "create": options["create"],
+        "name": options["name"],
+        "stage": options["stage_id"],
+        "screener": choices.screeners,
+        "not-screener": choices.not_screeners,
+        "sheet": choices.sheet,
+    }
+    for option in filter(review_only.get, review_only):
+        require_review(app, f"import --{option}")
+    documents, file_digest = opened(file, read_documents(file, advance, choices, report))
     first = next(documents)
     operation_id = options["operation_id"] or uuid4().hex
     partition, given = value_at(first, app.catalogue.partition or ""), options["search_id"]
@@ -78,24 +141,32 @@ def _import_documents(
     elif partition is None:
         # Named after the file, a repeated import clashes with the first.
         partition = (digest(ascii(operation_id).encode()) if options["again"] else file_digest)[:12]
-    return Operations(*app.parts).import_documents(
-        project,
-        partition,
-        chain([first], documents),
-        operation_id=operation_id,
-        input_digest=file_digest,
-    )
+    documents = chain([first], documents)
+    if options["dry_run"]:
+        tenant = app.catalogue.tenant.text(project)
+        run_sync(require_tenant(app.store, tenant))
+        count = rehearse(app.store, {"tenant": tenant, "partition": partition}, documents)
+        done: Document = {"dry_run": True, "documents": count}
+    else:
+        done = Operations(*app.parts).import_documents(
+            project, partition, documents, operation_id=operation_id, input_digest=file_digest
+        )
+    return {**done, "report": report.if_complete()}
 
 
 @click.command("bulk-update")
 @click.argument("project")
 @_file_argument
+@_not_screener_option
+@_encoding_option
+@_sheet_option
 @_stage_option
 @operation_id_option
 @with_app
 def bulk_update(app: App, project: str, file: Path, **options: Any) -> None:
     """Apply SyRF's bulk-update CSV to PROJECT. The whole file is checked first."""
     require_review(app, "bulk-update")
+    options["choices"] = _take_choices(options)
     with _reading("Updating", file) as advance:
 
         def on_progress(operation: Document) -> None:
@@ -104,4 +175,9 @@ def bulk_update(app: App, project: str, file: Path, **options: Any) -> None:
 
         library = Operations(*app.parts, on_progress=on_progress)
         done = update_studies(library, project, file, on_read=advance, **options)
-    app.report(done, lambda: say(f"Updated {done['documents']:,} studies in {project}."))
+
+    def for_people() -> None:
+        say(f"Updated {done['documents']:,} studies in {project}.")
+        _describe(done["report"])
+
+    app.report(done, for_people)

@@ -1,5 +1,6 @@
 """An import's input, read to its end and checked before any of it reaches the database."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -79,6 +80,8 @@ def _fill(
         document = dict(given)
         if "_id" not in document:
             document["_id"] = ObjectId()
+        elif isinstance(document["_id"], list | tuple | bson.Regex | re.Pattern):
+            raise InvalidCommand(f"The _id of document {number:,} cannot be an id. Change it.")
         for names, value in places:
             _place(store, document, names, value, number)
         data = encoded(store, document, f"document {number:,}")

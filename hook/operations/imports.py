@@ -128,6 +128,13 @@ def stage(worker: Worker, documents: Iterable[Mapping[str, Any]]) -> None:
             worker.batch(partial(_insert, store, worker.record, batch))
 
 
+def rehearse(store: Store, record: Document, documents: Iterable[Mapping[str, Any]]) -> int:
+    """Makes the checks of an import, writes nothing, and returns the number of documents."""
+    require_new_partition(store, record)
+    with checked_input(store, record["tenant"], record["partition"], documents) as batches:
+        return sum(map(len, batches))
+
+
 def _insert(store: Store, record: Document, batch: list[NewDocument], session: Session) -> int:
     try:
         store.source.insert_many([RawBSONDocument(it.data) for it in batch], session=session)

@@ -3,7 +3,8 @@
 from truetally.core.errors import UnreadableFile
 
 MAX_RECORD_SIZE = 4_000_000  # characters, or bytes of XML
-MAX_NESTING = 50
+MAX_WORKBOOK_BYTES = 500_000_000  # unpacked
+MAX_NESTING = 50  # in JSON
 MAX_COLUMNS = 1_000
 MAX_VOTES = 1_000  # on one study
 MAX_LIST_LENGTH = 50_000  # authors or keywords of one study
@@ -27,7 +28,3 @@ def too_large(line: int) -> UnreadableFile:
         f"the record is longer than the limit of {MAX_RECORD_SIZE:,} characters. "
         "Shorten it, or look there for a quote or tag that is never closed.",
     )
-
-
-def too_deep(line: int) -> UnreadableFile:
-    return fault(line, f"the record nests deeper than the limit of {MAX_NESTING}. Flatten it.")

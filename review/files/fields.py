@@ -1,10 +1,12 @@
 """Bibliographic text, from any form, as fields of a study document."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from truetally.review.files.faults import MAX_LIST_LENGTH, fault
+from truetally.review.files.headings import Tags
+from truetally.review.files.records import Report, StudyRecord
 
 LIST_FIELDS = ("authors", "keywords")
 _YEAR = re.compile(r"(?<![0-9])(?:1[5-9]|2[01])[0-9]{2}(?:(?![0-9])|(?=[01][0-9][0-3][0-9]$))")
@@ -29,7 +31,7 @@ def set_list(fields: dict[str, Any], name: str, items: Iterable[str], line: int)
         del fields[name]
 
 
-def settle_year(fields: dict[str, Any]) -> None:
+def parse_year(fields: dict[str, Any]) -> None:
     """Turn the text of `year`, which may be a whole date in any spelling, into a number."""
     text = fields.pop("year", "0")
     if found := _YEAR.search(text):
@@ -39,19 +41,24 @@ def settle_year(fields: dict[str, Any]) -> None:
 
 
 def from_tags(
-    values: Mapping[str, list[str]], tags_by_field: Mapping[str, tuple[str, ...]], line: int
-) -> dict[str, Any]:
-    """Each field from the first of its tags that has text."""
+    values: dict[str, list[str]], tags_by_field: Tags, line: int, report: Report
+) -> StudyRecord:
+    """Each field from the first of its tags that has text. The other tags are reported."""
     fields: dict[str, Any] = {}
     for name, tags in tags_by_field.items():
         for tag in tags:
-            if tag in values and (texts := list(filter(None, values[tag]))):
+            if tag in values and (texts := list(filter(None, values.pop(tag)))):
                 if name in LIST_FIELDS:
                     set_list(fields, name, texts, line)
                 elif name in ("url", "doi", "pdf_relative_path"):
-                    fields[name] = texts[0]
+                    fields[name], values[tag] = texts[0], texts[1:]
                 else:
                     fields[name] = " ".join(texts)
                 break
-    settle_year(fields)
-    return fields
+    if not fields:
+        raise fault(line, "the record has no field of a reference. Remove it, or export again.")
+    for tag, texts in values.items():
+        if any(texts):
+            report.leave_out(f"tag {tag[-80:]}")
+    parse_year(fields)
+    return StudyRecord(line, fields, ())

@@ -1,67 +1,106 @@
 """JSON Lines of study documents, in MongoDB's Extended JSON."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 import bson
 import orjson
-from bson import json_util
+from bson import DatetimeConversion, DatetimeMS, json_util
 from bson.errors import BSONError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
 
-from truetally.review.files.faults import MAX_NESTING, fault, quoted, too_deep
+from truetally.review.files.faults import MAX_NESTING, fault, quoted
 from truetally.review.files.fields import plain
-from truetally.review.files.records import StudyRecord
-from truetally.review.files.scratch import Scratch
+from truetally.review.files.records import Decision, StudyRecord
 from truetally.review.files.source import Source
 
 _MAX_BSON_BYTES = 15_000_000  # MongoDB's limit, less room for what an import adds
-_CONTAINERS = (dict, list)
-_EXTENDED_JSON = json_util.JSONOptions(tz_aware=True, tzinfo=UTC)
-
-
-class _Rule(NamedTuple):
-    accepts: Callable[[Any], bool]
-    wanted: str
-    required: bool = False
-
-
-_ID = _Rule(lambda value: isinstance(value, str) and value != "", "an id as text", required=True)
-_FLAG = _Rule(lambda value: isinstance(value, bool), "true or false")
-_DECISION = _Rule(lambda value: value in ("include", "exclude"), '"include" or "exclude"', True)
-_VERSION = _Rule(
-    lambda value: isinstance(value, int) and not isinstance(value, bool) and value >= 1,
-    "a whole number from 1",
+_EXTENDED_JSON = json_util.JSONOptions(
+    tz_aware=True, tzinfo=UTC, datetime_conversion=DatetimeConversion.DATETIME_AUTO
 )
-_DATE = _Rule(lambda value: isinstance(value, datetime), '{"$date": "2030-01-31T12:00:00Z"}')
-_WHO = {"member_id": _ID, "stage_id": _ID}
-_ARRAYS = {
-    "screenings": {**_WHO, "stage_id": _ID._replace(required=False), "decision": _DECISION},
-    "sessions": {**_WHO, "completed": _FLAG, "reconciliation": _FLAG},
-    "reservations": {**_WHO, "expires_at": _DATE},
-    "answers": {**_WHO, "question_id": _ID, "version": _VERSION, "suppressed": _FLAG},
-}
-_SIGNS_OF_A_STUDY = frozenset(("title", "doi", "abstract", "search_id", *_ARRAYS))
+_Id = Annotated[str, Field(min_length=1)]
+
+
+class _Counted(BaseModel, strict=True, extra="allow", arbitrary_types_allowed=True):
+    @model_validator(mode="after")
+    def _refuse_misspelling(self) -> "_Counted":
+        """`Screenings` or `Completed` would be kept as other data, and never counted."""
+        if self.model_extra:
+            names = {name.replace("_", ""): name for name in type(self).model_fields}
+            for key in self.model_extra:
+                if name := names.get(plain(key)):
+                    raise ValueError(f"{quoted(key)} would not be counted. Spell it {name!r}")
+        return self
+
+
+class _Screening(_Counted):
+    member_id: _Id
+    stage_id: _Id | None = None
+    decision: Decision
+
+
+class _Work(_Counted):
+    member_id: _Id
+    stage_id: _Id
+
+
+class _Session(_Work):
+    completed: bool | None = None
+    reconciliation: bool | None = None
+
+
+class _Reservation(_Work):
+    expires_at: datetime | DatetimeMS | None = None
+
+
+class _Answer(_Work):
+    question_id: _Id
+    version: PositiveInt | None = None
+    suppressed: bool | None = None
+
+
+class _Study(_Counted):
+    screenings: list[_Screening] | None = None
+    sessions: list[_Session] | None = None
+    reservations: list[_Reservation] | None = None
+    answers: list[_Answer] | None = None
+
+
+_SIGNS_OF_A_STUDY = frozenset(("title", "doi", "abstract", "search_id", *_Study.model_fields))
 
 
 def read(source: Source) -> Iterator[StudyRecord]:
-    with closing(Scratch()) as scratch:
-        spelling = _Spelling()
-        for line, study in documents(source):
-            _check_study(study, line, spelling)
-            study.pop("project_id", None)
-            study.pop("search_id", None)
-            if "_id" in study:
-                scratch.refuse_repeat(_id_key(study["_id"], line), line, "_id", study["_id"])
-            yield StudyRecord(line, study, ())
+    for line, study in documents(source):
+        _check_study(study, line)
+        for name in ("project_id", "search_id"):
+            if study.pop(name, None) is not None:
+                source.report.leave_out(f"field {name}")
+        for vote in study.get("screenings") or ():
+            source.report.count_vote(vote["member_id"])
+        yield StudyRecord(line, study, ())
+
+
+def _check_study(study: dict[str, Any], line: int) -> None:
+    try:
+        _Study.model_validate(study)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("missing", "value_error"):
+            problem = f"{quoted(first['input'])} is not allowed. {problem}"
+        raise fault(line, f"{problem}.", ".".join(map(str, first["loc"][:3])) or None) from None
+    if _SIGNS_OF_A_STUDY.isdisjoint(study) and study.keys() != {"_id"}:
+        problem = f"a document with the fields {quoted(list(study))} is not a study."
+        raise fault(line, f"{problem} Give it a 'title'.")
 
 
 def documents(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line, and not yet checked as a study."""
+    source.report.form = "JSON Lines"
     for line, text in enumerate(source.lines(), 1):
-        if not text.isspace():
-            yield line, _parse(text.lstrip("\ufeff"), line)
+        if text.strip():
+            yield line, _parse(text, line)
 
 
 def _parse(text: str, line: int) -> dict[str, Any]:
@@ -87,18 +126,14 @@ def _parse(text: str, line: int) -> dict[str, Any]:
 
 def _convert(value: Any, line: int, name: str, depth: int) -> Any:
     """`value`, with each Extended JSON wrapper replaced by what it stands for."""
-    if not isinstance(value, _CONTAINERS):
+    if not isinstance(value, dict | list):
         return value
     if depth > MAX_NESTING:
-        raise too_deep(line)
+        raise fault(line, f"the record nests deeper than the limit of {MAX_NESTING}. Flatten it.")
     if isinstance(value, list):
         return [_convert(item, line, name, depth + 1) for item in value]
-    wrapper = False
-    for key, item in value.items():
-        wrapper = wrapper or key[:1] == "$"
-        if isinstance(item, _CONTAINERS):
-            value[key] = _convert(item, line, name if wrapper else key, depth + 1)
-    return _unwrap(value, line, name) if wrapper else value
+    value = {key: _convert(item, line, key, depth + 1) for key, item in value.items()}
+    return _unwrap(value, line, name) if any(key[:1] == "$" for key in value) else value
 
 
 def _unwrap(wrapper: Any, line: int, name: str) -> Any:
@@ -114,56 +149,3 @@ def _unwrap(wrapper: Any, line: int, name: str) -> Any:
         )
         raise fault(line, problem, name or None)
     return value
-
-
-def _id_key(value: Any, line: int) -> str | bytes:
-    if isinstance(value, str):
-        return value
-    if value is None or isinstance(value, list | bson.Regex):
-        raise fault(line, f"{quoted(value)} cannot be an id. Change it or leave it out.", "_id")
-    return bson.encode({"": value})
-
-
-class _Spelling:
-    """Refuses `Screenings` or `memberId`, which would be kept as other data and never counted."""
-
-    def __init__(self) -> None:
-        self._passed: dict[str, set[str]] = {}
-
-    def check(
-        self, document: Mapping[str, Any], names: Mapping[str, Any], line: int, at: str
-    ) -> None:
-        passed = self._passed.setdefault(at, set())
-        if passed.issuperset(document):
-            return
-        right = {plain(name): name for name in names}
-        for key in document:
-            if (name := right.get(plain(key), key)) != key:
-                raise fault(
-                    line, f"{quoted(key)} would not be counted. Spell it {name!r}.", at or key
-                )
-        if len(passed) < 1000:
-            passed.update(key for key in document if len(key) < 100)
-
-
-def _check_study(study: dict[str, Any], line: int, spelling: _Spelling) -> None:
-    spelling.check(study, _ARRAYS, line, "")
-    if _SIGNS_OF_A_STUDY.isdisjoint(study) and study.keys() != {"_id"}:
-        problem = f"a document with the fields {quoted(list(study))} is not a study."
-        raise fault(line, f"{problem} Give it a 'title'.")
-    for array, rules in _ARRAYS.items():
-        entries = study.get(array)
-        if entries is None:
-            continue
-        if not isinstance(entries, list):
-            raise fault(line, f"{quoted(entries)} is not an array. Write [{{…}}, …].", array)
-        for index, entry in enumerate(entries):
-            if not isinstance(entry, dict):
-                problem = f"{quoted(entry)} is not an object. Give {', '.join(rules)}."
-                raise fault(line, problem, f"{array}[{index}]")
-            spelling.check(entry, rules, line, array)
-            for name, rule in rules.items():
-                value = entry.get(name)
-                if rule.required if value is None else not rule.accepts(value):
-                    found = "it is missing" if value is None else f"{quoted(value)} is not allowed"
-                    raise fault(line, f"{found}. Write {rule.wanted}.", f"{array}[{index}].{name}")

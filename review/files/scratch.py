@@ -1,51 +1,25 @@
-"""What a reader must remember about every study, kept in a temporary file so memory stays flat."""
+"""Brings each study's rows together, in a temporary file so that memory stays flat."""
 
 import pickle
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
 
-from truetally.review.files.faults import fault, quoted
 from truetally.review.files.records import StudyRecord
 
 
-class Scratch:
-    def __init__(self) -> None:
-        # An empty name is a private file that SQLite erases itself, even after a crash.
-        # A reader may be advanced from one thread after another.
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(
-            """
-            PRAGMA journal_mode = OFF;
-            PRAGMA temp_store = FILE;
-            PRAGMA cache_size = -4096;
-            CREATE TABLE ids (id PRIMARY KEY, line) WITHOUT ROWID;
-            CREATE TABLE parts (first_line, record);
-            CREATE INDEX parts_by_study ON parts (first_line);
-            """
+def by_study(rows: Iterable[tuple[str, StudyRecord]]) -> Iterator[Iterator[StudyRecord]]:
+    """Rows come with their study's id. Studies, and the rows of each, keep the file's order."""
+    # An empty name is a private file that SQLite erases itself, even after a crash.
+    # A reader may be advanced from one thread after another.
+    with closing(sqlite3.connect("", check_same_thread=False)) as db:
+        db.executescript("PRAGMA temp_store = FILE; CREATE TABLE parts (id, record)")
+        db.executemany("INSERT INTO parts VALUES (?, ?)", ((k, pickle.dumps(v)) for k, v in rows))
+        found = db.execute(
+            "SELECT first, record FROM (SELECT id, min(rowid) AS first FROM parts GROUP BY id) "
+            "JOIN parts USING (id) ORDER BY first, parts.rowid"
         )
-
-    def close(self) -> None:
-        self._db.close()
-
-    def refuse_repeat(self, key: str | bytes, line: int, column: str, shown: object) -> None:
-        first = self._first_line(key, line)
-        if first != line:
-            problem = f"the study {quoted(shown)} is also on line {first}. Keep one of the two."
-            raise fault(line, problem, column)
-
-    def add_part(self, key: str, part: StudyRecord) -> None:
-        row = self._first_line(key, part.line), pickle.dumps(part)
-        self._db.execute("INSERT INTO parts VALUES (?, ?)", row)
-
-    def parts_by_study(self) -> Iterator[Iterator[StudyRecord]]:
-        """Studies in order of first appearance, each with its parts in the file's order."""
-        rows = self._db.execute("SELECT first_line, record FROM parts ORDER BY first_line, rowid")
-        for _, group in groupby(rows, itemgetter(0)):
+        for _, group in groupby(found, itemgetter(0)):
             yield (pickle.loads(record) for _, record in group)
-
-    def _first_line(self, key: str | bytes, line: int) -> int:
-        if self._db.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, line)).rowcount:
-            return line
-        return int(self._db.execute("SELECT line FROM ids WHERE id = ?", (key,)).fetchone()[0])

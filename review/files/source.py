@@ -1,51 +1,70 @@
-"""An open file, read once, as lines or as blocks, reporting progress."""
+"""An open file, read as lines or as blocks, reporting progress."""
 
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import filterfalse
 
-from truetally.review.files.faults import MAX_RECORD_SIZE, fault, too_large
-from truetally.review.files.records import OnProgress
+import chardet
+
+from truetally.core.errors import UnreadableFile
+from truetally.review.files.faults import MAX_RECORD_SIZE, fault, quoted, too_large
+from truetally.review.files.records import Choices, OnProgress, Report
 
 BLOCK_SIZE = 256 * 1024
-SAVE_AS_UTF8 = "Save it as UTF-8; a spreadsheet calls that 'CSV UTF-8'."
+_TOO_LONG = MAX_RECORD_SIZE + 1
+# Offered more than these, chardet takes text such as "5 µg" for Korean or Russian.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_REMEDY = "Save it as UTF-8, or name its encoding with --encoding."
 
 
+@dataclass
 class Source:
-    def __init__(
-        self, file: "io.BufferedReader[io.FileIO]", on_progress: OnProgress | None
-    ) -> None:
-        self._file = file
-        self._on_progress = on_progress
-        # For telling the form only. Reading proper refuses what is replaced here.
-        self.head = file.peek(BLOCK_SIZE).decode("utf-8-sig", errors="replace")
+    file: "io.BufferedReader[io.FileIO]"
+    on_progress: OnProgress | None
+    choices: Choices
+    report: Report
 
-    def blocks(self) -> Iterator[bytes]:
-        while block := self._file.read(BLOCK_SIZE):
-            self._report()
-            yield block
+    @cached_property
+    def encoding(self) -> str:
+        file = self.file
+        # The first accent may be anywhere. Blocks end with a line, so that no character is cut.
+        blocks = iter(lambda: file.read(BLOCK_SIZE) + file.readline(BLOCK_SIZE), b"")
+        sample = next(filterfalse(bytes.isascii, blocks), b"")
+        file.seek(0)
+        found = chardet.detect(sample, max_bytes=2 * BLOCK_SIZE, include_encodings=_ENCODINGS)
+        self.report.encoding = self.choices.encoding or found["encoding"]
+        if not self.report.encoding:
+            raise UnreadableFile(f"the file is neither text nor a workbook. {_REMEDY}")
+        return self.report.encoding
+
+    @cached_property
+    def head(self) -> str:
+        """For telling the form only. Reading proper refuses what is replaced here."""
+        encoding = self.encoding
+        try:
+            return self.file.peek().decode(encoding, errors="replace").lstrip("\ufeff")
+        except (LookupError, ValueError):
+            raise UnreadableFile(f"{quoted(encoding)} is no encoding. Try cp1250.") from None
 
     def lines(self) -> Iterator[str]:
         """Lines with their endings, whichever of the three those are."""
-        number = unreported = 0
-        with io.TextIOWrapper(self._file, encoding="utf-8-sig", newline="") as text:
+        number = 0
+        with io.TextIOWrapper(self.file, encoding=self.encoding, newline="") as text:
             try:
-                while line := text.readline(MAX_RECORD_SIZE + 1):
-                    number += 1
-                    unreported += len(line)
-                    if unreported >= BLOCK_SIZE:
-                        if len(line) > MAX_RECORD_SIZE:
-                            raise too_large(number)
-                        unreported = 0
-                        self._report()
-                    yield line
-            except UnicodeDecodeError as error:
-                # The decoder works a buffer ahead of the lines handed out.
-                number += len(error.object[: error.start + 1].splitlines())
-                byte = error.object[error.start]
-                problem = f"the file is not UTF-8 text (byte 0x{byte:02X}). {SAVE_AS_UTF8}"
-                raise fault(number, problem) from None
-            self._report()
+                for number, line in enumerate(iter(partial(text.readline, _TOO_LONG), ""), 1):
+                    if len(line) == _TOO_LONG:
+                        raise too_large(number)
+                    if number % 1000 == 0:
+                        self.tell_progress()
+                    yield line.lstrip("\ufeff")  # files joined end to end keep their marks
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):  # the decoder works ahead of the lines
+                    number += error.object.count(b"\n", 0, error.start)
+                raise fault(number + 1, f"this is not {self.encoding} text. {_REMEDY}") from None
+            self.tell_progress()
 
-    def _report(self) -> None:
-        if self._on_progress:
-            self._on_progress(self._file.tell())
+    def tell_progress(self) -> None:
+        if self.on_progress:
+            self.on_progress(self.file.tell())

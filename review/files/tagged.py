@@ -1,156 +1,153 @@
-"""RIS, and PubMed's own format, which it offers in place of RIS.
+"""Tagged text: RIS, and the formats of PubMed, Ovid and Web of Science, in any mixture.
 
-rispy returns a whole file at once and drops an unfinished record, so records are cut out here
-and handed to it one by one.
+rispy returns a whole file at once and passes over what it does not know, so records are cut out
+here and handed to it one by one.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import rispy
 
 from truetally.review.files.faults import MAX_RECORD_SIZE, fault, quoted, too_large
 from truetally.review.files.fields import from_tags
+from truetally.review.files.headings import DATABASE_TAGS, PUBMED_TAGS, RIS_TAGS, Tags
 from truetally.review.files.records import StudyRecord
 from truetally.review.files.source import Source
 
-FIRST_TAG = re.compile(r"(?<![^\r\n])[ \t]{0,8}(?:TY {1,2}-|(?P<pubmed>PMID)- )")
-
-_RIS_TAGS = {
-    "title": ("TI", "T1", "CT", "BT"),
-    "authors": ("AU", "A1"),
-    "publication_name": ("JF", "T2", "JO"),
-    "alternate_name": ("J2", "JA", "J1"),
-    "abstract": ("AB", "N2"),
-    "url": ("UR",),
-    "author_address": ("AD",),
-    "year": ("PY", "Y1", "DA"),
-    "doi": ("DO", "DI"),
-    "reference_type": ("TY",),
-    "keywords": ("KW",),
-    "reference_id": ("ID", "AN"),
-}
-_PUBMED_TAGS = {
-    "title": ("TI", "BTI"),
-    "authors": ("FAU", "AU", "CN"),
-    "publication_name": ("JT",),
-    "alternate_name": ("TA",),
-    "abstract": ("AB",),
-    "year": ("DP",),
-    "doi": ("AID", "LID"),
-    "keywords": ("OT", "MH"),
-    "reference_id": ("PMID",),
-}
-_RIS_TAG = re.compile(r"([A-Z][A-Z0-9])  -")
-_LOOSE_RIS_TAG = re.compile(r"(?!ER -)([A-Z][A-Z0-9]) {1,2}-(?!\S)")
-_RIS_BOUNDARY = re.compile(r"(TY) {1,2}-|ER(?:  -| -\s*$)")
-_PUBMED_TAG = re.compile(r"(?=.{4}-)([A-Z]{2,4}) *-")
-_END = "ER  -"
-_OVID_LINK = "Link to the Ovid Full Text"
-
-Lines = tuple[int, list[str]]  # one record: the number of its first line, and its lines
-
 
 class _Parser(rispy.RisParser):
-    """Gives every wanted tag as a list of lines: rispy keeps only the first of a repeated tag."""
+    """Gives every tag as a list of lines: rispy keeps only the first of a repeated tag."""
 
-    def __init__(
-        self, tags_by_field: Mapping[str, tuple[str, ...]], start_tag: str, tag: re.Pattern[str]
-    ) -> None:
+    START_TAG = END_TAG = ""  # a record arrives between two empty strings
+    UNKNOWN_TAG = "?"
+
+    def __init__(self, tag: str, tags_by_field: Tags) -> None:
         tags = [name for names in tags_by_field.values() for name in names]
-        super().__init__(
-            mapping={name: name for name in tags},
-            list_tags=tags,
-            delimiter_tags_mapping={},
-            skip_unknown_tags=True,
-        )
-        self.START_TAG = start_tag
-        self._match = tag.match
+        mapping = {name: name for name in ("", "?", *tags)}
+        super().__init__(mapping=mapping, list_tags=tags, delimiter_tags_mapping={})
+        self.tags_by_field = tags_by_field
+        self.match = re.compile(tag).match
 
     def parse_line(self, line: str) -> tuple[str, str] | tuple[None, str]:
-        if found := self._match(line):
+        if found := self.match(line):
             return found[1], line[found.end() :].strip()
-        return None, line.strip()
+        return (None, line.strip()) if line else ("", "")
 
     def values(self, lines: list[str]) -> dict[str, list[str]]:
         # rispy is annotated to take a list, but calls next().
-        record = self.parse_lines(iter([*lines, _END]))[0]  # type: ignore[arg-type]
-        start = record[self.START_TAG]
-        return {**record, self.START_TAG: [start] if isinstance(start, str) else start[:1]}
+        record = self.parse_lines(iter(["", *lines, ""]))[0]  # type: ignore[arg-type]
+        unknown = record.pop("?", {})
+        return {**record, **unknown}
 
 
-def read(source: Source, first_tag: re.Match[str]) -> Iterator[StudyRecord]:
-    return _read_pubmed(source) if first_tag["pubmed"] else _read_ris(source)
+class _Format(NamedTuple):
+    name: str
+    start: re.Pattern[str]
+    end: re.Pattern[str] | None
+    parser: _Parser
 
 
-def _read_ris(source: Source) -> Iterator[StudyRecord]:
-    exact, loose = _Parser(_RIS_TAGS, "TY", _RIS_TAG), _Parser(_RIS_TAGS, "TY", _LOOSE_RIS_TAG)
-    for line, lines in _ris_records(source):
+# In these patterns, \s takes in the no-break spaces of text that was copied from a web page.
+_EXACT_TAG = r"([A-Z][A-Z0-9])\s\s-"
+_LOOSE_TAG = r"(?!ER\s-)([A-Z][A-Z0-9])\s{1,4}-(?!\S)"
+_EXACT_RIS = _Parser(_EXACT_TAG, RIS_TAGS)
+_RIS = _Format(
+    "RIS",
+    re.compile(r"\s*TY\s{1,4}-"),
+    re.compile(r"\s*ER(?:\s{2,4}-|\s-\s*$)"),
+    _Parser(_LOOSE_TAG, RIS_TAGS),
+)
+_PUBMED = _Format(
+    "PubMed", re.compile("PMID-"), None, _Parser(r"(?=.{4}-)([A-Z]{2,4})\s*-", PUBMED_TAGS)
+)
+_OVID = _Format("Ovid", re.compile(r"VN\s+-\sOvid"), None, _Parser(_LOOSE_TAG, DATABASE_TAGS))
+_WEB_OF_SCIENCE = _Format(
+    "Web of Science",
+    re.compile(r"PT\s[A-Z]\s*$"),
+    re.compile(r"ER\s*$"),
+    _Parser(r"([A-Z][A-Z0-9])\s", DATABASE_TAGS),
+)
+_FORMATS = (_RIS, _PUBMED, _OVID, _WEB_OF_SCIENCE)
+_OVID_NUMBER = re.compile(r"<\d+\.?\s?>\s*$")
+_BETWEEN_RECORDS = re.compile(rf"{_OVID_NUMBER.pattern}|\d+\.\s*$|FN \w|Provider: ")
+_OVID_LINK = "Link to the Ovid Full Text"
+# Signs of a record that would be lost: BibTeX, EndNote's tags, XML, JSON, or an end with no start.
+_FOREIGN = re.compile(r'@\w+\s*\{|%0 |<\?xml|\{"|(?i:ER\s*(-\s*)?$)')
+
+FIRST_TAG = re.compile(
+    rf"(?<![^\r\n])[ \t]{{0,8}}(TY\s{{1,4}}-|PMID-\s|PT\s[A-Z] *[\r\n]|{_EXACT_TAG})"
+)
+
+
+def read(source: Source) -> Iterator[StudyRecord]:
+    names: dict[str, None] = {}
+    for form, line, lines in _records(source):
+        names[form.name] = None
+        source.report.form = " and ".join(names)
         # Where a record keeps to two spaces, a wrapped line such as "CI - 95%" is text.
-        parser = exact if lines[0].startswith("TY  -") else loose
-        yield StudyRecord(line, from_tags(parser.values(lines), _RIS_TAGS, line), ())
-
-
-def _ris_records(source: Source) -> Iterator[Lines]:
-    lines: list[str] = []
-    start = size = 0
-    opened = False
-    for number, raw in enumerate(source.lines(), 1):
-        text = raw.lstrip("\ufeff \t")  # files joined end to end keep their byte-order marks
-        if not lines:
-            if not _LOOSE_RIS_TAG.match(text) and not _RIS_BOUNDARY.match(text):
-                continue  # a provider's header, a record's number or a link
-            start, size = number, 0
-        size += len(raw)
-        if size > MAX_RECORD_SIZE:
-            raise too_large(start)
-        if not (text.startswith(("TY", "ER")) and (found := _RIS_BOUNDARY.match(text))):
-            if not text.startswith(_OVID_LINK):
-                lines.append(text)
-        elif found[1] == "TY":
-            if opened:
-                problem = f"the record has no 'ER  -' line before the next, on line {number}."
-                raise fault(start, f"{problem} Add one, or export the file again.")
-            lines.insert(0, text)
-            opened = True
-        else:
-            if not opened:
-                raise fault(start, "the record has no 'TY  -' line. Start it with 'TY  - JOUR'.")
-            if "  -" in (rest := text[found.end() :].strip()):
-                raise fault(number, f"{quoted(rest)} follows 'ER  -'. Put it on a line of its own.")
-            yield start, lines
-            lines, opened = [], False
-    if lines:
-        problem = "the file ends inside this record, before its 'ER  -' line. Export it again."
-        raise fault(start, problem)
-
-
-def _read_pubmed(source: Source) -> Iterator[StudyRecord]:
-    parser = _Parser(_PUBMED_TAGS, "PMID", _PUBMED_TAG)
-    for line, lines in _pubmed_records(source):
+        is_exact = form is _RIS and all(map(_EXACT_RIS.match, lines[:2]))
+        parser = _EXACT_RIS if is_exact else form.parser
         values = parser.values(lines)
-        for tag in _PUBMED_TAGS["doi"]:
-            ids = values.get(tag, [])
-            values[tag] = [each.removesuffix(" [doi]") for each in ids if each.endswith(" [doi]")]
-        yield StudyRecord(line, from_tags(values, _PUBMED_TAGS, line), ())
+        if form is _PUBMED:
+            ids = (*values.get("AID", ()), *values.get("LID", ()))
+            values["[doi]"] = [it.removesuffix(" [doi]") for it in ids if it.endswith(" [doi]")][:1]
+        elif form is _WEB_OF_SCIENCE:
+            values["DE"] = " ".join(values.get("DE", ())).split(";")
+        yield from_tags(values, parser.tags_by_field, line, source.report)
 
 
-def _pubmed_records(source: Source) -> Iterator[Lines]:
+def _records(source: Source) -> Iterator[tuple[_Format, int, list[str]]]:
+    """Each with its format and the number of its first line."""
+    form, previous = None, ""
     lines: list[str] = []
     start = size = 0
-    for number, raw in enumerate(source.lines(), 1):
-        text = raw.lstrip("\ufeff")
-        if text.startswith("PMID-"):
-            if lines:
-                yield start, lines
-            lines, start, size = [text], number, 0
-        elif lines:
-            size += len(text)
-            if size > MAX_RECORD_SIZE:
-                raise too_large(start)
-            if not (text[:1].isspace() or _PUBMED_TAG.match(text)) or text.startswith("TY  -"):
-                problem = f"{quoted(text.strip())} is not a line of PubMed's format."
-                raise fault(number, f"{problem} Export again, one format to a file.")
-            lines.append(text)
-    if lines:
-        yield start, lines
+    for number, text in enumerate(source.lines(), 1):
+        if not text.strip():
+            continue
+        if form and not form.end and _is_past_the_record(form, text):
+            yield form, start, lines
+            form = None
+        if form is None and (form := _format_started(text, previous, number)):
+            start, size, lines = number, 0, []
+        previous = text
+        if form is None or text.startswith(_OVID_LINK):
+            source.report.leave_out("text outside any record", number)
+        elif form.end and (end := form.end.match(text)):
+            if "  -" in (rest := text[end.end() :].strip()):
+                raise fault(number, f"{quoted(rest)} follows 'ER  -'. Put it on a line of its own.")
+            yield form, start, lines
+            form = None
+        elif form.start.match(text) and any(map(form.start.match, lines)):
+            problem = f"the record has no 'ER' line before the next, on line {number}."
+            raise fault(start, f"{problem} Add one, or export the file again.")
+        elif (size := size + len(text)) > MAX_RECORD_SIZE:
+            raise too_large(start)
+        else:
+            lines.append(text.lstrip() if form is _RIS else text)
+    if form and form.end:
+        problem = "the file ends inside this record, before its 'ER' line. Export it again."
+        raise fault(start, problem)
+    if form:
+        yield form, start, lines
+
+
+def _format_started(text: str, previous: str, line: int) -> _Format | None:
+    if _FOREIGN.match(text.lstrip()):
+        problem = f"{quoted(text.strip())} belongs to a record that cannot be read."
+        raise fault(line, f"{problem} Export that part again as RIS.")
+    form = next((it for it in _FORMATS if it.start.match(text)), None)
+    if form is None and _RIS.parser.match(text.lstrip()):  # some exporters leave out TY
+        return _OVID if _OVID_NUMBER.match(previous) else _RIS
+    return form
+
+
+def _is_past_the_record(form: _Format, text: str) -> bool:
+    """For the formats with no end mark. PubMed indents a wrapped line, and Ovid may not."""
+    if text[0].isspace():
+        return False
+    if _FOREIGN.match(text) or _BETWEEN_RECORDS.match(text):
+        return True
+    is_loose = form is _PUBMED and not form.parser.match(text)
+    return is_loose or any(it.start.match(text) for it in _FORMATS)

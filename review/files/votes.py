@@ -3,33 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
 
 from truetally.review.files import headings
 from truetally.review.files.faults import MAX_VOTES, fault, quoted
 from truetally.review.files.records import Decision, Vote
 from truetally.review.files.table import Table
 
-_WORDS: dict[str, Decision] = {
-    "include": "include",
-    "included": "include",
-    "exclude": "exclude",
-    "excluded": "exclude",
-}
-_NUMBER = re.compile(r"([01])([.,]0+)?(e\+?0+)?")  # a spreadsheet may write 1.00 or 1E+00
+_ZEROS = r"(?:[.,]0+)?(?:e\+?0+)?"  # a spreadsheet may write 1.00 or 1E+00
+_VOTE = re.compile(rf"(?:(1{_ZEROS}|included?)|0{_ZEROS}|excluded?)\.?", re.IGNORECASE)
 NO_VOTE = frozenset(("", "na", "n/a", "#n/a", "nan", "null"))  # as R, pandas and Excel write it
 
 
 def decision_in(text: str) -> Decision | None:
-    return _decision_in(text) if len(text) <= 24 else None
-
-
-@lru_cache(maxsize=1024)
-def _decision_in(text: str) -> Decision | None:
-    text = unicodedata.normalize("NFKC", text).lower().removesuffix(".")
-    if number := _NUMBER.fullmatch(text):
-        return "include" if number[1] == "1" else "exclude"
-    return _WORDS.get(text)
+    found = _VOTE.fullmatch(unicodedata.normalize("NFKC", text[:30]))
+    return None if found is None else "include" if found[1] else "exclude"
 
 
 def parse_decision(text: str, line: int, column: str) -> Decision:
@@ -64,7 +51,8 @@ class ExportedVotes:
         self._decisions = decisions
         self._ids = table.find_only(headings.SCREENER_IDS)
         self._names = table.find_only(headings.SCREENER_NAMES)
-        self.columns = {decisions, self._ids, self._names}
+        self.columns = {it for it in (decisions, self._ids, self._names) if it is not None}
+        table.report.columns.update({table.headings[it]: "votes" for it in sorted(self.columns)})
         self.row_per_vote = table.plain_headings[decisions] == headings.ONE_DECISION
         self._separator = "," if headings.SCREENER_OF_2021 in table.plain_headings else ";"
         if self._ids is None and self._names is None:

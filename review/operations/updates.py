@@ -15,12 +15,12 @@ from truetally.hook.operations.batches import BY_ID, owned_by, store_plan, with_
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, live_project
 from truetally.review.commands.edits import put
-from truetally.review.files import BulkUpdate, read_bulk_updates
+from truetally.review.files import BulkUpdate, Choices, Report, read_bulk_updates
 from truetally.review.files.faults import quoted
 from truetally.review.files.records import OnProgress
 from truetally.review.operations.projects import find_project
 from truetally.review.operations.study_index import PROJECTION, Indexed, StudyIndex
-from truetally.review.operations.voters import Voters, fault_in, opened
+from truetally.review.operations.voters import Voters, as_parameters, fault_in, opened
 from truetally.review.recovery import FILE_UPDATE
 from truetally.store.store import Store
 
@@ -33,10 +33,11 @@ def update_studies(
     stage_id: str | None = None,
     operation_id: str | None = None,
     on_read: OnProgress | None = None,
+    choices: Choices | None = None,
 ) -> Document:
     check_ids(project_id=project_id)
-    store, path = operations.store, Path(path)
-    rows, file_digest = opened(path, read_bulk_updates(path, on_read))
+    store, path, report = operations.store, Path(path), Report()
+    rows, file_digest = opened(path, read_bulk_updates(path, on_read, choices, report))
 
     def load(worker: Worker) -> None:
         voters = Voters(path, find_project(store, project_id) or {}, stage_id, create=False)
@@ -44,8 +45,9 @@ def update_studies(
         with closing(StudyIndex(store.source.aggregate(pipeline, collation=SIMPLE))) as index:
             store_plan(worker, _items(path, rows, index, voters))
 
-    parameters = {"file_digest": file_digest, "stage_id": stage_id}
-    return operations.run(Claim(FILE_UPDATE, project_id, operation_id, parameters=parameters), load)
+    parameters = {"file_digest": file_digest, "stage_id": stage_id, **as_parameters(choices)}
+    done = operations.run(Claim(FILE_UPDATE, project_id, operation_id, parameters=parameters), load)
+    return {**done, "report": report.if_complete()}
 
 
 def _items(

@@ -10,7 +10,7 @@ from typing import TypeVar
 from truetally.core.errors import UnreadableFile
 from truetally.mongo.queries import Document
 from truetally.review.commands.checks import listed
-from truetally.review.files import Vote
+from truetally.review.files import Choices, Vote
 from truetally.review.files.faults import fault, quoted
 from truetally.review.operations.projects import entries_of
 
@@ -25,6 +25,20 @@ def opened(path: Path, records: Iterator[T]) -> tuple[Iterator[T], str]:
     first = next(records)
     with path.open("rb") as file:
         return chain([first], records), hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def with_members(choices: Choices | None, project: Document) -> Choices:
+    """A column that is headed with any of a member's names holds their votes."""
+    members = entries_of(project, "members").values()
+    names = [it.get(field) for it in members for field in ("id", "investigator_id", "name")]
+    choices = choices or Choices()
+    return choices._replace(members=[*choices.members, *map(str, filter(None, names))])
+
+
+def as_parameters(choices: Choices | None) -> Document:
+    """So that an operation is not resumed with another reading of its file."""
+    given = {name: it for name, it in (choices or Choices())._asdict().items() if it}
+    return {name: it if isinstance(it, str) else sorted(it) for name, it in given.items()}
 
 
 def fault_in(path: Path, line: int, problem: str, column: str | None = None) -> UnreadableFile:
@@ -77,7 +91,8 @@ class Voters:
         if not matches and not self._create:
             problem = (
                 f"{quoted(name)} is not a member of the project. Correct the name or add the "
-                "member; `import --create` adds the screeners that it finds."
+                "member; `import --create` adds them. For a column of other data, pass "
+                "--not-screener."
             )
             raise fault_in(self._path, line, problem)
         member = matches[0] if matches else self._add(line, key, name, screener_id)

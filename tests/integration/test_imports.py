@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.operations import (
     upload,
 )
 from tests.support.world import SCREENING, eventually
+from truetally.core import Catalogue, Family, Tenant
 from truetally.core.errors import (
     DocumentExists,
     FamilyFenced,
@@ -35,32 +37,107 @@ PUBLISHED = {
 }
 
 
+OTHER = Catalogue(
+    "other",
+    collection="studies",
+    tenant=Tenant("project_id"),
+    partition="search_id",
+    families=[Family("all", footprint=[], classify=lambda study: [], views={"all": lambda _: {}})],
+)
+AWKWARD = Path(__file__).parents[1] / "support" / "samples" / "awkward"
+READABLE = {
+    "syrf-reconciled-column.csv": (1, 2, 1, 0),
+    "flag-in-screening-export.csv": (2, 3, 0, 0),
+    "scopus-article-number.csv": (2, 0, 0, 0),
+    "mongoexport-far-date.jsonl": (1, 0, 0, 0),
+    "ris-joined-with-wos.ris": (2, 0, 0, 0),
+    "ris-nbsp-record.ris": (3, 0, 0, 0),
+    "ris-without-ty.ris": (2, 0, 0, 0),
+    "wos-plain-text.txt": (1, 0, 0, 0),
+    "ovid-tag-headings.csv": (1, 0, 0, 0),
+    **dict.fromkeys(["excel-cp1252.csv", "excel-utf16.txt", "excel-workbook.xlsx"], (2, 4, 1, 1)),
+}
+REFUSED = {
+    "flag-becomes-screener.csv": "'Ann', 'Ben', 'Mouse'. Name each screener's column, as in --scr",
+    "mongoexport-as-csv.csv": "Export JSON Lines",
+    "syrf-annotation-long.csv": "this is SyRF's annotation export",
+}
+
+
+def imported(world, path, *options):
+    world.cli_json("import", path.name, path, "--create", *options)
+    values = world.check(path.name, [SCREENING]).blocks[0].values
+    votes = sum((it["includes"] + it["excludes"]) * it["studies"] for it in values["profiles"])
+    return values["total"], votes, values["included"], values["excluded"]
+
+
+def contents(world):
+    return {it: list(world.database[it].find()) for it in world.database.list_collection_names()}
+
+
 def test_published_files_give_their_known_results(world, shared_data):
-    with world.projector():
-        for name, expected in PUBLISHED.items():
-            world.cli_json("import", name, shared_data / name, "--create")
-            world.admin.enable(name)
-            values = world.stored(name, [SCREENING]).blocks[0].values
-            votes = sum(
-                (it["includes"] + it["excludes"]) * it["studies"] for it in values["profiles"]
-            )
-            assert (values["total"], votes, values["included"], values["excluded"]) == expected
+    assert {name: imported(world, shared_data / name) for name in PUBLISHED} == PUBLISHED
     assert len(world.projects.find_one({"_id": "syrf-screening-2021.csv"})["members"]) == 4
+
+
+def test_awkward_files_give_their_known_results(world):
+    assert {name: imported(world, AWKWARD / name) for name in READABLE} == READABLE
+    assert len(world.projects.find_one({"_id": "flag-in-screening-export.csv"})["members"]) == 2
+    titles = world.studies.distinct("title", {"project_id": {"$regex": "^excel"}})
+    assert titles == ["Café noise and recall", "Dose of 5 µg in rats"]
+    for name, expected in REFUSED.items():
+        error = world.cli_json("import", name, AWKWARD / name, "--create", exit_code=1)
+        assert expected in error["message"]
+
+
+def test_a_screener_is_named_by_an_option_or_is_a_member(world):
+    path = AWKWARD / "flag-becomes-screener.csv"
+    assert imported(world, path, "--screener", "Ann", "--screener", "Ben") == (2, 3, 0, 0)
+    assert imported(world, path, "--again", "--not-screener", "Mouse") == (4, 6, 0, 0)
+    assert [it["name"] for it in world.projects.find_one()["members"]] == ["Ann", "Ben"]
+
+
+def test_a_dry_run_gives_the_report_of_the_import_and_writes_nothing(world, tmp_path):
+    before, path = contents(world), tmp_path / "upload.csv"
+    path.write_text("My review\nTitle,Reviewer 1,Why,DateTimeCreated\nA,1,age,today\n")
+    first, *report = world.cli("import", "p", path, "--create", "--dry-run").stdout.splitlines()
+    assert "--create" in world.cli("import", "p", path, "--dry-run").stderr
+    assert contents(world) == before
+    assert first == "Would import 1 study into p. Nothing was written."
+    assert report == [
+        "Read as: table, utf-8",
+        "Fields: Title",
+        "Kept as extra data: Why",
+        "Votes: Reviewer 1 (1)",
+        "Left out: column DateTimeCreated",
+        "Left out: text above the header, on line 1",
+        "New members, from the file's votes: Reviewer 1.",
+    ]
+    assert world.cli("import", "p", path, "--create").stdout.splitlines()[1:] == report
+    assert "--again" in world.cli("import", "p", path, "--dry-run").stderr
+
+
+def test_a_dry_run_serves_any_catalogue_and_checks_the_ids(world, tmp_path):
+    world.add_project(studies=1, enable=False)
+    path, catalogue = tmp_path / "studies.jsonl", ("--catalogue", f"{__name__}:OTHER")
+    world.cli_json("init", *catalogue)
+    for ids, expected in [("1, 1", "repeats the _id 1"), ('"p1-0"', "exists"), ("[1]", "an id")]:
+        path.write_text("".join(f'{{"_id": {it}}}\n' for it in ids.split(", ")))
+        for options in ((), catalogue):
+            assert expected in world.cli("import", "p1", path, "--dry-run", *options).stderr
+    path.write_text('{"_id": 1}\n')
+    assert world.cli_json("import", "p1", path, "--dry-run", *catalogue)["documents"] == 1
+    assert world.studies.count_documents({}) == 1
 
 
 def test_an_unreadable_file_creates_nothing(make_world, tmp_path):
     world = make_world(batch_documents=2)
-
-    def contents():
-        names = world.database.list_collection_names()
-        return {name: world.database[name].count_documents({}) for name in names}
-
-    before = contents()
+    before = contents(world)
     path = upload(tmp_path, rows=7, tail="Last,Exluded,1\n")
     error = world.cli_json("import", "new", path, "--create", exit_code=1)
     assert error["error"] == "UnreadableFile"
-    assert "line 9, column 'm1': 'Exluded'" in error["message"]
-    assert contents() == before
+    assert "line 9, column 'Screener: m1': 'Exluded'" in error["message"]
+    assert contents(world) == before
 
 
 def bad_last_line(operations, folder):
@@ -135,7 +212,7 @@ def test_a_library_import_that_mongodb_refuses_erases_no_other_write(make_world)
 def test_refusals_name_their_remedy(world, tmp_path):
     world.add_project(enable=False)
     path, strangers = upload(tmp_path), tmp_path / "strangers.csv"
-    strangers.write_text("Title,Zoe\nA study,1\n")
+    strangers.write_text("Title,Screener: Zoe\nA study,1\n")
     for arguments, remedy in [
         (("nowhere", path), "--create"),
         (("p1", strangers), "line 2: 'Zoe' is not a member"),

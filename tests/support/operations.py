@@ -70,7 +70,8 @@ def add_reviewed_project(world, project="p1", enable=True):
 
 def upload(folder, rows=5, tail="", name="upload.csv"):
     path = folder / name
-    path.write_text("Title,m1,m2\n" + "".join(f"Study {n},1,{n % 2}\n" for n in range(rows)) + tail)
+    lines = "".join(f"Study {n},1,{n % 2}\n" for n in range(rows))
+    path.write_text("Title,Screener: m1,Screener: m2\n" + lines + tail)
     return path
 
 

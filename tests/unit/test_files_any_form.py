@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from truetally.core.errors import UnreadableFile
 from truetally.review.files import read_bulk_updates, read_studies
 
-SAMPLES = sorted((Path(__file__).parents[1] / "support" / "samples").iterdir())
+SAMPLES = sorted((Path(__file__).parents[1] / "support" / "samples").rglob("*.*"))
 LONG = "x" * 4_000_001
 # The header, one record and the end of a file of each form.
 REPEATING = {
-    "upload": ("Title,Alice\n", "Study {0},1\n", ""),
+    "upload": ("Title,Reviewer 1\n", "Study {0},1\n", ""),
     "wide": ("StudyId,InvestigatorNames,ScreeningDecisions\n", "{0},A;B,1;0\n", ""),
     "long": ("StudyId,InvestigatorName,ScreeningDecision\n", "{0},A,1\n", ""),
     "ris": ("", "TY  - JOUR\nTI  - Study {0}\nER  - \n", ""),
@@ -26,10 +26,10 @@ PAST_A_LIMIT = {
     "line": (lambda: f"Title,Year\n{LONG},1\n", "limit of 4,000,000"),
     "cell": (lambda: 'Title,Year\n"' + ("x" * 999 + "\n") * 4001, "limit of 4,000,000"),
     "ris": (lambda: "TY  - JOUR\n" + ("x" * 999 + "\n") * 4001, "limit of 4,000,000"),
-    "pubmed": (lambda: "PMID- 1\n" + (" " * 999 + "\n") * 4001, "limit of 4,000,000"),
+    "pubmed": (lambda: "PMID- 1\n" + (" " * 998 + "x\n") * 4001, "limit of 4,000,000"),
     "xml text": (lambda: f"<xml><record><abstract>{LONG}", "limit of 4,000,000"),
     "xml tag": (lambda: f"<xml a='{LONG}", "limit of 4,000,000"),
-    "xml depth": (lambda: "<xml>" + "<a>" * 100_000, "limit of 50"),
+    "xml depth": (lambda: "<xml>" + "<a>" * 100_000, "depth"),
     "json depth": (lambda: '{"title":' + "[" * 50 + "]" * 50 + "}", "limit of 50"),
     "json abyss": (lambda: '{"title":' + "[" * 100_000, "this is not JSON"),
     "columns": (lambda: "Title," + ",".join(map(str, range(1000))), "limit of 1,000"),
@@ -56,18 +56,27 @@ def write_many(path, form, count):
         (b"", "the file is empty"),
         (b"\xef\xbb\xbf\n \n", "the file is empty"),
         (b"name,price\ntea,3\n", "not an export"),
-        (b"PK\x03\x04\x14\x00\x00\x00", "not UTF-8"),
-        ("Title,Year\nA,2020\n".encode("utf-16"), "not UTF-8"),
+        (b"PK\x03\x04\x14\x00\x00\x00", "cannot be read as a workbook"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0", "--encoding"),
     ],
 )
 def test_what_is_not_an_export_is_refused(refusal, content, expected):
     assert expected in refusal(content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("rows_before", [0, 5000])
-def test_text_that_is_not_utf8_is_refused_with_its_line(refusal, rows_before):
-    content = "Title,Year\r\n" + "A,2020\r\n" * rows_before + "Café,2020\r\n"
-    assert f"line {rows_before + 2}: the file is not UTF-8" in refusal(content.encode("cp1252"))
+@pytest.mark.parametrize("title", ["Café", "5 µg at 37 °C", "“Škoda” \u2013 €5"])
+def test_text_is_intact_wherever_its_first_accent_is(read, encoding, rows_before, title):
+    content = "Title,Year\r\n" + f"{'A' * 60},2020\r\n" * rows_before + f"{title},2020\r\n"
+    assert read(content.encode(encoding))[-1].fields["title"] == title
+
+
+def test_an_encoding_can_be_named(read, refusal):
+    content = "Title,Year\nA,2020\nWpływ hałasu,2020\n".encode("cp1250")
+    assert read(content, encoding="cp1250")[1].fields["title"] == "Wpływ hałasu"
+    assert "line 3: this is not utf-8 text" in refusal(content, encoding="utf-8")
+    assert "'base64' is no encoding" in refusal(content, encoding="base64")
 
 
 @pytest.mark.parametrize(("name", "expected"), [("absent", "No such file"), ("", "a folder")])
@@ -98,7 +107,7 @@ def test_progress_rises_to_the_size_of_the_file(tmp_path, form):
     assert progress[0] < progress[-1] == path.stat().st_size
 
 
-@settings(max_examples=600)
+@settings(max_examples=1500)
 @given(
     sample=st.sampled_from(SAMPLES),
     at=st.integers(0, 1100),

@@ -29,21 +29,20 @@ def test_canonical_extended_json_is_read(read):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"screenings": [WHO | {"decision": "Exluded"}]}, "'screenings[0].decision': 'Exluded'"),
-        ({"screenings": [WHO]}, "'screenings[0].decision': it is missing"),
-        ({"screenings": "include"}, "'include' is not an array"),
-        ({"screenings": [1]}, "1 is not an object"),
+        ({"screenings": [WHO | {"decision": "Exluded"}]}, "'screenings.0.decision': 'Exluded'"),
+        ({"screenings": [WHO]}, "'screenings.0.decision': Field required"),
+        ({"screenings": "include"}, "should be a valid list"),
+        ({"screenings": [1]}, "'screenings.0': 1 is not allowed"),
         ({"Screenings": []}, "Spell it 'screenings'"),
         ({"sessions": [WHO | {"Completed": True}]}, "Spell it 'completed'"),
-        ({"sessions": [WHO | {"completed": "yes"}]}, "'sessions[0].completed': 'yes'"),
-        ({"sessions": [WHO | {"member_id": {"a": 1}}]}, "'sessions[0].member_id'"),
-        ({"answers": [WHO | {"question_id": "q", "version": 0}]}, "'answers[0].version': 0"),
-        ({"reservations": [WHO | {"expires_at": "soon"}]}, "'reservations[0].expires_at'"),
+        ({"sessions": [WHO | {"completed": "yes"}]}, "'sessions.0.completed': 'yes'"),
+        ({"sessions": [WHO | {"member_id": {"a": 1}}]}, "'sessions.0.member_id'"),
+        ({"answers": [WHO | {"question_id": "q", "version": 0}]}, "'answers.0.version': 0"),
+        ({"reservations": [WHO | {"expires_at": "soon"}]}, "'reservations.0.expires_at'"),
         ({"_id": {"$oid": "xyz"}}, "column '_id': {'$oid': 'xyz'} is not Extended JSON"),
         ({"_id": {"$ne": None}}, "is not Extended JSON"),
-        ({"at": {"$date": "tomorrow"}}, "column 'at'"),
-        ({"_id": [1]}, "cannot be an id"),
-        ({"_id": 1}, "the study 1 is also on line 1"),
+        ({"at": {"$date": "tomorrow"}}, "{'$date': 'tomorrow'} is not Extended JSON"),
+        ({"answers": [WHO | {"question_id": "q", "version": True}]}, "'answers.0.version'"),
         ({"big": 2**63}, "MongoDB cannot store this study"),
         ({"a\0b": 1}, "MongoDB cannot store this study"),
     ],
@@ -65,3 +64,11 @@ def test_a_document_that_could_not_be_counted_is_refused(refusal, fields, expect
 )
 def test_other_json_is_refused(refusal, content, expected):
     assert expected in refusal(content)
+
+
+def test_long_integers_and_far_dates_are_valid_in_the_arrays(read):
+    study = {
+        "answers": [WHO | {"question_id": "q", "version": {"$numberLong": "2"}}],
+        "reservations": [WHO | {"expires_at": {"$date": {"$numberLong": "1400000000000000"}}}],
+    }
+    assert read(json.dumps(study))[0].fields["answers"][0]["version"] == 2
