@@ -44,7 +44,7 @@ def read_updates(table: Table) -> Iterator[BulkUpdate]:
     if sum(map(bool, table.headings)) == 1:
         raise fault(table.header_line, f"there is no column to update. {advice}")
     columns = _field_columns(table)
-    del columns["source_id"]
+    columns.pop("source_id", None)
     for name, index in columns.items():
         if name not in _UPDATABLE:
             problem = f"this cannot be updated, so remove the column. {advice}"

@@ -24,6 +24,7 @@ from truetally.core.errors import (
     OperationConflict,
     UnreadableFile,
 )
+from truetally.reader import SYSTEM
 from truetally.review.commands import submit_vote
 from truetally.review.operations import delete_search, import_search
 
@@ -66,7 +67,7 @@ REFUSED = {
 
 def imported(world, path, *options):
     world.cli_json("import", path.name, path, "--create", *options)
-    values = world.check(path.name, [SCREENING]).blocks[0].values
+    values = world.reader.query(path.name, [SCREENING], caller=SYSTEM).blocks[0].values
     votes = sum((it["includes"] + it["excludes"]) * it["studies"] for it in values["profiles"])
     return values["total"], votes, values["included"], values["excluded"]
 
