@@ -62,9 +62,10 @@ class FailingImport(Import):
     totals = (6,)
 
     def run(self):
-        path = upload(self.folder, tail="Bad,Exluded,1\n")
+        self.world.database.command("collMod", "studies", validator={"title": {"$ne": "Bad"}})
+        path = upload(self.folder, rows=6, tail="Bad,0,1\n")
         result = self.world.cli("import", self.project, path, "--search", "new")
-        assert "Exluded" in result.stderr
+        assert "MongoDB refused" in result.stderr
 
 
 class BulkUpdate(Case):
