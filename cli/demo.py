@@ -101,7 +101,11 @@ class DemoProject:
         """Endless. None is a moment with nothing to do."""
         fields = dict.fromkeys(("project_id", *VOTE_FIELDS, *SESSION_FIELDS), 1)
         own = {"project_id": self.id}
-        pipeline = [{"$match": own}, {"$project": fields}, {"$sample": {"size": _BATCH}}]
+        pipeline: list[Document] = [
+            {"$match": own},
+            {"$project": fields},
+            {"$sample": {"size": _BATCH}},
+        ]
         while document := self._projects.find_one({"_id": self.id, MARK: True}):
             project = Project(document)
             studies = self._store.source.aggregate(pipeline).to_list()

@@ -12,7 +12,7 @@ import click
 COMMANDS = {
     "demo": ("demo", "Run everything on a local MongoDB, with a sample project."),
     "local": ("local", "Start or stop a local replica set."),
-    "init": ("setup", "Create the collections, indexes and image settings."),
+    "init": ("setup", "Create the collections and indexes."),
     "doctor": ("doctor", "Check the server, the privileges and the set-up."),
     "uninstall": ("setup", "Remove what init created."),
     "catalogue": ("catalogue", "Show the metrics and their scopes."),

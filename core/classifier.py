@@ -130,17 +130,33 @@ def _exact(value: object) -> bytes:
 
 
 def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
+    untouched = fields.copy()
+    try:
+        return _classified(family, fields)
+    except Exception as error:  # one document must never stop the stream
+        # A signal handler's exception is not the document's fault, and will not come again.
+        if not _fails_again(family, untouched, type(error)):
+            raise
+        return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
+
+
+def _fails_again(family: Family, fields: dict[str, Any], kind: type[Exception]) -> bool:
+    try:
+        _classified(family, fields)
+    except kind:
+        return True
+    return False
+
+
+def _classified(family: Family, fields: dict[str, Any]) -> Outcome:
     assert family.classify
     counts = []
-    try:
-        for bucket, amount, row in family.classify(fields):
-            if type(amount) is not int:
-                raise Unclassified(f"the amount for {bucket!r} is not an integer")
-            counts.append(
-                ("[]" if row == () else encode_row(_key(row)), encode_key(_key(bucket)), amount)
-            )
-    except Exception as error:  # one document must never stop the stream
-        return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
+    for bucket, amount, row in family.classify(fields):
+        if type(amount) is not int:
+            raise Unclassified(f"the amount for {bucket!r} is not an integer")
+        counts.append(
+            ("[]" if row == () else encode_row(_key(row)), encode_key(_key(bucket)), amount)
+        )
     return Outcome(tuple(counts)) if counts else _NOTHING
 
 

@@ -1,7 +1,7 @@
-"""Signed moves: what some changes, or a whole recount, add to the buckets."""
+"""Deltas: what some changes, or a whole recount, add to the buckets."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from truetally.core.classifier import Classifier, Image, Outcome
@@ -20,7 +20,6 @@ class Change(NamedTuple):
     time: ClusterTime
     before: Image | None
     after: Image | None
-    document_id: object = None
 
 
 class RowId(NamedTuple):
@@ -35,8 +34,8 @@ class Deltas:
         self._classifier = classifier
         self._weights: defaultdict[tuple[str, str | None, int, Outcome], int] = defaultdict(int)
         self._cells: defaultdict[tuple[str, str | None, int, str], Buckets] = defaultdict(dict)
-        # When each (tenant, family) last moved, even if a later change moved it back.
-        self.moved_at: dict[tuple[str, str], ClusterTime] = {}
+        # When each (tenant, partition, family) last moved, even if another change moved it back.
+        self.moved_at: dict[tuple[str, str | None, str], ClusterTime] = {}
 
     def add(
         self, tenant: str, partition: str | None, outcomes: Sequence[Outcome], weight: int
@@ -45,21 +44,12 @@ class Deltas:
             if outcome.counts:
                 self._weights[tenant, partition, index, outcome] += weight
         if len(self._weights) > _MAX_WEIGHTS:
-            self.settle()
+            self.flush()
 
-    def record(
-        self,
-        changes: Iterable[Change],
-        floors: Callable[[str], Sequence[ClusterTime]] | None = None,
-    ) -> "Deltas":
-        """`floors(tenant)` gives, per family, the time through which its rows need no change.
-
-        Each side of a move between tenants is held to its own tenant's floors.
-        """
+    def record(self, changes: Iterable[Change]) -> "Deltas":
         outcomes, names = self._classifier.outcomes, self._classifier.names
-        weights, moved_at = self._weights, self.moved_at
-        no_floors, everything = [-1] * len(names), range(len(names))
-        for time, before, after, _ in changes:
+        weights, moved_at, everything = self._weights, self.moved_at, range(len(names))
+        for time, before, after in changes:
             moved: Iterable[int] = everything
             old = outcomes(before.footprint) if before else ()
             new = outcomes(after.footprint) if after else ()
@@ -70,17 +60,24 @@ class Deltas:
             for image, side, sign in ((before, old, -1), (after, new, 1)):
                 if image:
                     tenant, partition, _ = image
-                    floor = floors(tenant) if floors else no_floors
                     for index in moved:
-                        if time > floor[index] and side[index].counts:
+                        if side[index].counts:
                             weights[tenant, partition, index, side[index]] += sign
-                            moved_at[tenant, names[index]] = time
+                            place = tenant, partition, names[index]
+                            if moved_at.get(place, -1) < time:
+                                moved_at[place] = time
             if len(weights) > _MAX_WEIGHTS:
-                self.settle()
+                self.flush()
         return self
 
+    def touch(self, tenant: str, partition: str | None, time: ClusterTime) -> None:
+        """Notes that any of the tenant's families may have moved, and moved back."""
+        for name in self._classifier.names:
+            place = tenant, partition, name
+            self.moved_at[place] = max(time, self.moved_at.get(place, 0))
+
     def stored(self) -> dict[RowId, Buckets]:
-        """The moves as rows are stored: in total and per partition."""
+        """The deltas as rows are stored: in total and per partition."""
         rows: defaultdict[RowId, Buckets] = defaultdict(dict)
         for tenant, partition, family, row, buckets in self.cells():
             add_buckets(rows[RowId(tenant, family, row, TOTAL)], buckets)
@@ -89,7 +86,7 @@ class Deltas:
         return {row_id: buckets for row_id, buckets in rows.items() if buckets}
 
     def visible(self, tenant: str, hidden: Container[str | None]) -> Rows:
-        """The moves as one tenant's views see them."""
+        """The deltas as one tenant's views see them."""
         rows: Rows = {}
         for owner, partition, family, row, buckets in self.cells():
             if owner == tenant and partition not in hidden:
@@ -97,15 +94,15 @@ class Deltas:
         return rows
 
     def cells(self) -> Iterable[tuple[str, str | None, str, str, Buckets]]:
-        """(tenant, partition, family, row, buckets), without the moves that cancel out."""
-        self.settle()
+        """(tenant, partition, family, row, buckets), without the deltas that cancel out."""
+        self.flush()
         names = self._classifier.names
         for (tenant, partition, index, row), buckets in self._cells.items():
             if moved := {bucket: amount for bucket, amount in buckets.items() if amount}:
                 yield tenant, partition, names[index], row, moved
 
-    def settle(self) -> None:
-        """After this, and until more is added, threads may read the moves together."""
+    def flush(self) -> None:
+        """After this, and until more is added, threads may read the deltas together."""
         cells = self._cells
         for (tenant, partition, index, outcome), weight in self._weights.items():
             if weight:

@@ -1,7 +1,7 @@
 """When a tenant's stored family may be served.
 
 Invariants: only a finished reconcile leads to Fresh, time passing leads nowhere, and every
-transition raises the family's epoch, so that a reconcile applies at most once.
+transition raises the family's state version, so that a reconcile applies at most once.
 """
 
 from enum import StrEnum
@@ -50,3 +50,11 @@ class FallbackReason(StrEnum):
     STREAM_UNAVAILABLE = "StreamUnavailable"
     SOURCE_CHANGED = "SourceChanged"
     PENDING_WRITES = "PendingWrites"
+
+
+class Unprovable(Exception):
+    """The rows cannot be proved current, so the answer is calculated live."""
+
+    def __init__(self, reason: FallbackReason) -> None:
+        super().__init__(reason)
+        self.reason = reason

@@ -10,10 +10,15 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
+from contextvars import copy_context
 from types import CoroutineType
 from typing import Any, TypeVar
 
+from pymongo.collection import Collection
+
 T = TypeVar("T")
+Gate = AbstractAsyncContextManager[None]
+Background = threading.Thread | asyncio.Task[None]
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -31,6 +36,14 @@ async def maybe_await(result: Any) -> Any:
     return await result if type(result) is CoroutineType else result
 
 
+async def finish(background: Background | None) -> None:
+    """Waits for a thread, and cancels a task."""
+    if isinstance(background, threading.Thread):
+        background.join()
+    elif background and background.cancel():
+        await asyncio.wait([background])
+
+
 async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[Any]]:
     try:
         while batch := await maybe_await(cursor.to_list(size)):
@@ -39,12 +52,20 @@ async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[Any]]:
         await maybe_await(cursor.close())
 
 
+class GateAbandoned(Exception):
+    """The state that the gate guarded was dropped. Start again with the new one."""
+
+
 class _ThreadGate:
-    def __init__(self, places: int) -> None:
+    def __init__(self, places: int, is_abandoned: Callable[[], bool]) -> None:
         self._places = threading.Lock() if places == 1 else threading.Semaphore(places)
+        self._is_abandoned = is_abandoned
 
     async def __aenter__(self) -> None:
-        self._places.acquire()
+        # A signal handler's exception can come between an acquire and its release.
+        while not self._places.acquire(timeout=1):
+            if self._is_abandoned():
+                raise GateAbandoned
 
     async def __aexit__(self, *error: object) -> None:
         self._places.release()
@@ -54,8 +75,19 @@ class Driver:
     def __init__(self, blocking: bool) -> None:
         self.blocking = blocking
 
-    def gate(self, places: int = 1) -> AbstractAsyncContextManager[None]:
-        return _ThreadGate(places) if self.blocking else asyncio.Semaphore(places)
+    @classmethod
+    def of(cls, collection: object) -> "Driver":
+        return cls(isinstance(collection, Collection))
+
+    def gate(self, places: int = 1, is_abandoned: Callable[[], bool] = lambda: False) -> Gate:
+        return _ThreadGate(places, is_abandoned) if self.blocking else asyncio.Semaphore(places)
+
+    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Background:
+        if not self.blocking:
+            return asyncio.create_task(work, name=name)
+        thread = threading.Thread(target=run_sync, args=[work], name=name, daemon=True)
+        thread.start()
+        return thread
 
     async def sleep(self, seconds: float) -> None:
         if self.blocking:
@@ -82,7 +114,7 @@ class Driver:
                         result = await (ahead or call)
                     if call := next(calls, None):
                         ahead = (
-                            thread.submit(run_sync, call)
+                            thread.submit(copy_context().run, run_sync, call)
                             if self.blocking
                             else asyncio.create_task(call)
                         )

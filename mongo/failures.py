@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
+from pymongo.errors import (
+    BulkWriteError,
+    ConnectionFailure,
+    ExecutionTimeout,
+    NetworkTimeout,
+    PyMongoError,
+    WTimeoutError,
+)
 
 from truetally.core.errors import (
     CommitUnknown,
@@ -18,6 +25,7 @@ from truetally.core.errors import (
 class Code(IntEnum):
     UNAUTHORIZED = 13
     AUTHENTICATION_FAILED = 18
+    INDEX_NOT_FOUND = 27
     NAMESPACE_EXISTS = 48
     MAX_TIME_EXPIRED = 50
     NO_REPLICATION = 76
@@ -25,6 +33,7 @@ class Code(IntEnum):
     NOT_A_REPLICA_SET = 123
     CAPPED_POSITION_LOST = 136
     SNAPSHOT_TOO_OLD = 239
+    STALE_CHUNK_HISTORY = 250
     NO_SUCH_TRANSACTION = 251
     TRANSACTION_TOO_LARGE = 257
     INVALID_RESUME_TOKEN = 260
@@ -32,11 +41,13 @@ class Code(IntEnum):
     CHANGE_STREAM_HISTORY_LOST = 286
     TRANSACTION_EXCEEDED_LIFETIME = 290
     TRANSACTION_TOO_LARGE_FOR_CACHE = 388
+    ATLAS_ERROR = 8000
     OBJECT_TOO_LARGE = 10334
     DUPLICATE_KEY = 11000
 
 
-_DENIED = {Code.UNAUTHORIZED, Code.AUTHENTICATION_FAILED}
+# Atlas reports what a tier or a user may not do under a code of its own.
+_DENIED = {Code.UNAUTHORIZED, Code.AUTHENTICATION_FAILED, Code.ATLAS_ERROR}
 _STANDALONE = {Code.NO_REPLICATION, Code.NOT_A_REPLICA_SET}
 _STREAM_LOST = {
     Code.CAPPED_POSITION_LOST,
@@ -66,7 +77,13 @@ def code_of(error: BaseException) -> int | None:
 
 def is_outage(error: BaseException) -> bool:
     """The server is away or between primaries, which says nothing about the work."""
-    return isinstance(error, ConnectionFailure | CommitUnknown | ServerUnreachable)
+    is_away = isinstance(error, ConnectionFailure | CommitUnknown | ServerUnreachable)
+    return is_away and not isinstance(error, NetworkTimeout)
+
+
+def is_snapshot_lost(error: BaseException) -> bool:
+    """The server no longer keeps the time that was read at."""
+    return code_of(error) in (Code.SNAPSHOT_TOO_OLD, Code.STALE_CHUNK_HISTORY)
 
 
 def is_transient(error: BaseException) -> bool:
@@ -103,6 +120,16 @@ def explain(error: PyMongoError) -> TruetallyError:
         )
     if code_of(error) in _STANDALONE:
         return UnsupportedServer(NEEDS_REPLICA_SET)
+    if isinstance(error, WTimeoutError):
+        return CommitUnknown(
+            "No majority of the members confirmed the write in time, and it may yet take effect. "
+            "Bring the members back, then repeat it."
+        )
+    if isinstance(error, NetworkTimeout | ExecutionTimeout):
+        return ServerUnreachable(
+            f"MongoDB did not answer within the client's time limit ({detail}). If the server is "
+            "well, raise or remove timeoutMS and socketTimeoutMS."
+        )
     if isinstance(error, ConnectionFailure):
         return ServerUnreachable(
             f"No MongoDB primary answered ({detail}). Check the URI and that the server runs, "

@@ -14,19 +14,32 @@ from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
 from truetally.projector.daemon import Projector
 from truetally.projector.upkeep import doctor, fleet, installation, moving, position, script, status
-from truetally.store import clock, jobs, ledger, schema, switches
+from truetally.store import jobs, ledger, schema, switches
 from truetally.store.config import Config
-from truetally.store.controls import Controls, read_controls
-from truetally.store.store import Store
+from truetally.store.controls import Controls, current_controls
+from truetally.store.store import DatabaseStore, Store
+
+_LASTING = MissingPrivilege, errors.UnsupportedServer
 
 OnProgress = Callable[[Document], None]
 
 
 class Admin:
     def __init__(
-        self, database: AnyDatabase, catalogue: Catalogue, config: Config | None = None
+        self,
+        database: AnyDatabase,
+        catalogue: Catalogue | None = None,
+        config: Config | None = None,
     ) -> None:
-        self.store = Store(database, catalogue, config)
+        self.database_store = (
+            Store(database, catalogue, config) if catalogue else DatabaseStore(database, config)
+        )
+
+    @property
+    def store(self) -> Store:
+        if not isinstance(self.database_store, Store):
+            raise errors.InvalidConfiguration("This needs a catalogue. Pass one to Admin.")
+        return self.database_store
 
     @explained()
     def init(self) -> list[Document]:
@@ -101,7 +114,7 @@ class Admin:
     @explained()
     def position(self) -> Document:
         run_sync(schema.require_format(self.store))
-        return position.describe(self.store, position.read_position(self.store))
+        return position.describe(self.store)
 
     @explained()
     def verify_position(self) -> Document:
@@ -129,7 +142,7 @@ class Admin:
         store = self.store
         run_sync(schema.require_format(store))
         name = store.catalogue.tenant.text(tenant)
-        controls = run_sync(read_controls(store, name, run_sync(clock.now(store))))
+        controls = run_sync(current_controls(store, name))
         if not controls.is_current:
             raise errors.StatisticsUnavailable()
         return controls
@@ -167,7 +180,7 @@ class Admin:
                 return job
             if standby.failure:
                 raise standby.failure
-            is_stuck = isinstance(standby.trouble, MissingPrivilege) or not standby.health.is_alive
+            is_stuck = isinstance(standby.trouble, _LASTING) or not standby.health.is_alive
             if is_stuck and standby.trouble:
                 raise standby.trouble
             if on_progress and "progress" in job:

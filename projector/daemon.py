@@ -1,62 +1,83 @@
-"""The projector: stands by until it gets the lease, then supervises the fold and the chores."""
+"""The projector: stands by until it gets the lease, then supervises the fold and the chores.
+
+It runs in threads of its own, so that a busy application's thread pool cannot starve the lease.
+"""
 
 import logging
 import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from functools import partial
+from typing import Self
 from uuid import uuid4
 
 import anyio
-from anyio import to_thread
-from pymongo.errors import PyMongoError
+import pymongo
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.errors import LeaseLost, NotInitialised, TruetallyError, UnsupportedFormat
+from truetally.core.errors import (
+    InvalidConfiguration,
+    LeaseLost,
+    NotInitialised,
+    TruetallyError,
+    UnsupportedFormat,
+)
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import explain, explained
-from truetally.projector.chores import Chore, chores
+from truetally.mongo.failures import explained
+from truetally.mongo.retry import Backoff
+from truetally.projector.catalogue import CatalogueProjection
 from truetally.projector.health import FOLD, Health
 from truetally.projector.keeper import Keeper
 from truetally.projector.leader import Leader
-from truetally.projector.stalls import GuardedTailer
-from truetally.store import schema
+from truetally.projector.projection import Chore, Definitions
+from truetally.projector.tailer import Tailer
+from truetally.projector.term import Term
+from truetally.store import lease, schema
 from truetally.store.config import Config
-from truetally.store.store import Store
+from truetally.store.store import DatabaseStore, Store
 
 log = logging.getLogger("truetally.projector")
-
-T = TypeVar("T")
 
 _MAX_PAUSE_SECONDS = 5.0
 # A server that takes longer is away, and the lease is left to expire.
 _RESIGN_SECONDS = 5.0
+# One each for the lease, the stream, a recount and its next scan.
+_MIN_CONNECTIONS = 4
 
 
 class Projector:
-    """Run as many as you like: one holds the lease and the others stand by."""
+    """Keeps every rollup of the database and the catalogues that it is given.
+
+    Run as many as you like, each with the same catalogues: one holds the lease and the others
+    stand by.
+    """
 
     def __init__(
         self,
         database: AnyDatabase,
-        catalogue: Catalogue,
+        catalogue: Catalogue | Sequence[Catalogue] | None = None,
         config: Config | None = None,
         *,
         only_job: str | None = None,
     ) -> None:
-        self.store = Store(database, catalogue, config)
+        catalogues = [catalogue] if isinstance(catalogue, Catalogue) else catalogue or ()
+        self.store = DatabaseStore(database, config)
+        self.stores = [Store(database, it, self.store.config) for it in catalogues]
         self.health = Health(self.store.config.health_seconds)
         self.holder = f"{socket.gethostname()}:{os.getpid()}:{uuid4().hex[:6]}"
         self.failure: BaseException | None = None
-        self.keeper = Keeper(self.store)
+        self.keepers = [Keeper(store) for store in self.stores]
+        prefixes = [store.prefix for store in self.stores]
+        self._candidate = lease.Holder(self.holder, prefixes, is_daemon=only_job is None)
         self._only_job = only_job
         self._stopping = threading.Event()
-        self._electing = threading.Lock()
-        self._leader: Leader | None = None
+        self._term: Term | None = None
+        self._refuse_what_cannot_work()
 
     @property
     def trouble(self) -> TruetallyError | None:
@@ -64,142 +85,171 @@ class Projector:
 
     def run(self) -> None:
         """Blocks until SIGINT or SIGTERM, then hands the lease over."""
+        signalled: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: self.stop())
-        anyio.run(self.serve)
+            signal.signal(number, lambda number, frame: signalled.append(number))
+        with self.running():
+            while not (signalled or self._stopping.is_set()):
+                time.sleep(0.05)
+
+    async def serve(self) -> None:
+        """Runs until `stop` is called or the task is cancelled."""
+        thread = self._start()
+        try:
+            while not self._stopping.is_set():
+                await anyio.sleep(0.05)
+        finally:
+            self.stop()
+            with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
+                while thread.is_alive():
+                    await anyio.sleep(0.01)
+        if self.failure:
+            raise self.failure
 
     @contextmanager
     def running(self) -> Iterator[Self]:
-        """Runs in a background thread of this process."""
-
-        def run() -> None:
-            try:
-                anyio.run(self.serve)
-            except BaseException as error:
-                self.failure = error
-
-        self._stopping.clear()
-        thread = threading.Thread(target=run, name="truetally-projector", daemon=True)
-        thread.start()
+        """Runs in the background of this process."""
+        thread = self._start()
         try:
             yield self
         finally:
             self.stop()
-            thread.join()
+            thread.join(_RESIGN_SECONDS)
         if self.failure:
             raise self.failure
 
     def stop(self) -> None:
         self._stopping.set()
+        if term := self._term:
+            term.end()
 
-    async def serve(self) -> None:
-        """Runs until `stop` is called or the task is cancelled."""
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._work)
-                while not self._stopping.is_set():
-                    await anyio.sleep(0.02)
-                tasks.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            raise _first(group) from None
+    def _refuse_what_cannot_work(self) -> None:
+        if len(set(self._candidate.catalogues)) < len(self.stores):
+            raise InvalidConfiguration(
+                "Two catalogues would share their collections. Give each its own name, and leave "
+                "TRUETALLY_PREFIX unset."
+            )
+        connections = self.store.client.options.pool_options.max_pool_size
+        if self._candidate.is_daemon and 0 < (connections or 0) < _MIN_CONNECTIONS:
+            raise InvalidConfiguration(
+                f"With maxPoolSize={connections}, a recount would keep the projector from renewing "
+                f"its lease. Give it a client with a maxPoolSize of at least {_MIN_CONNECTIONS}."
+            )
 
-    async def _work(self) -> None:
+    def _start(self) -> threading.Thread:
+        self._stopping.clear()
+        self.failure = None
+        return self._spawn("projector", self._main)
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """An exception that `work` lets out ends the daemon."""
+
+        def run() -> None:
+            try:
+                # A client's timeoutMS is meant for its requests, and a recount can take longer.
+                with pymongo.timeout(0):
+                    work()
+            except BaseException as error:
+                self.failure = error
+                self.stop()
+
+        thread = threading.Thread(target=run, name=f"truetally-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def _main(self) -> None:
         with explained():
-            await _in_thread(lambda: run_sync(schema.require_format(self.store)))
-        async with anyio.create_task_group() as tasks:
-            if not self._only_job:
-                pause = self.store.config.lease_seconds / 4
-                tasks.start_soon(self._repeat, Chore("set-up", pause, self.keeper.run))
-            while True:
-                await self._stand_for_election()
-                await anyio.sleep(min(self.store.config.lease_seconds / 20, 0.25))
+            run_sync(schema.check_server(self.store))
+            for store in self.stores:
+                run_sync(schema.require_format(store))
+        pause = 0.1 if self._only_job else min(self.store.config.lease_seconds / 10, 1.0)
+        while not self._stopping.is_set():
+            try:
+                term = self._elect()
+                self.health.note_success("election")
+            except UnsupportedFormat:
+                raise
+            except Exception as error:
+                self.health.report("election", error)
+            else:
+                if term:
+                    self._lead(term)
+            self._stopping.wait(pause)
 
-    async def _stand_for_election(self) -> None:
-        try:
-            await _in_thread(self._elect)
-            self.health.note_success("election")
-            if self._leader:
-                await self._lead(self._leader)
-        except (UnsupportedFormat, ExceptionGroup):
-            raise
-        except Exception as error:
-            self._note_trouble("election", error)
-        finally:
-            # Also after a cancellation, which may have come just as the lease was won.
-            with anyio.move_on_after(_RESIGN_SECONDS, shield=True):
-                await _in_thread(self._resign)
+    def _elect(self) -> Term | None:
+        holder = run_sync(lease.read_holder(self.store))
+        self.health.note_standby()
+        if holder and not self._candidate.may_take_from(holder):
+            self._stand_by(holder)
+            return None
+        for keeper, store in zip(self.keepers, self.stores, strict=True):
+            keeper.restore()
+            run_sync(schema.require_format(store))
+        return Term.elect(self.store, self._candidate)
 
-    def _elect(self) -> None:
-        with self._electing:
-            run_sync(schema.require_format(self.store))
-            self._leader = Leader.elect(self.store, self.holder)
-            self.health.note_standby()
+    def _stand_by(self, holder: lease.Holder) -> None:
+        for keeper in self.keepers:
+            keeper.seen = None
+        lacking = [it.catalogue.name for it in self.stores if it.prefix not in holder.catalogues]
+        if lacking and holder.is_daemon:
+            raise InvalidConfiguration(
+                f"The projector {holder.name} holds this database's lease, and lacks the catalogue "
+                f"{lacking[0]!r}. Give every projector all catalogues, by repeating --catalogue."
+            )
 
-    def _resign(self) -> None:
-        with self._electing:
-            leader, self._leader = self._leader, None
-        if leader:
-            leader.resign()
-
-    async def _lead(self, leader: Leader) -> None:
+    def _lead(self, term: Term) -> None:
         log.info("took the lease", extra={"holder": self.holder})
-        work = [
-            Chore("lease", self.store.config.lease_seconds / 5, leader.renew),
-            Chore(FOLD, 0.02, GuardedTailer(leader, self.health).run),
-            *chores(leader, self._only_job),
+        self._term, self.health.is_leader = term, True
+        definitions = self._definitions(term)
+        chores = [
+            Chore("lease", self.store.config.lease_seconds / 5, term.renew),
+            Chore(FOLD, 0.02, Tailer(term, definitions, self.health).run),
+            *(chore for it in definitions for chore in it.chores(self._only_job)),
         ]
-        self.health.is_leader = True
         try:
-            async with anyio.create_task_group() as tasks:
-                for chore in work:
-                    tasks.start_soon(self._repeat, chore, (LeaseLost, NotInitialised))
-        except* (LeaseLost, NotInitialised):
-            log.warning("lost the lease", extra={"holder": self.holder})
+            threads = [self._spawn(it.name, partial(self._repeat, term, it)) for it in chores]
+            if not self._stopping.is_set():
+                term.ended.wait()
         finally:
-            leader.end()
-            self.health.is_leader = False
-            for chore in work:
-                self.health.note_success(chore.name)
+            # A thread that is still at work can no longer write: its term has ended.
+            term.resign()
+            self._term, self.health.is_leader = None, False
+        for chore in chores:
+            if chore.wake:
+                chore.wake.set()
+        # The tailer closes its cursor, and should still have a client for that.
+        threads[1].join(0.5)
+        self.health.forget_troubles()
 
-    async def _repeat(self, chore: Chore, until: tuple[type[Exception], ...] = ()) -> None:
-        """Only a format that this release cannot read ends the daemon."""
-        backoff = 0.0
+    def _definitions(self, term: Term) -> list[Definitions]:
+        return [
+            CatalogueProjection(Leader(store, term), keeper)
+            for store, keeper in zip(self.stores, self.keepers, strict=True)
+        ]
+
+    def _repeat(self, term: Term, chore: Chore) -> None:
         # A failed renewal must be tried again before the lease runs out.
         longest = chore.pause_seconds if chore.name == "lease" else _MAX_PAUSE_SECONDS
-        while True:
-            started = anyio.current_time()
+        backoff = Backoff(0.05, longest)
+        while not term.ended.is_set():
+            started = time.monotonic()
             try:
-                await _in_thread(chore.run)
-                self.health.note_success(chore.name)
-                backoff = 0.0
+                chore.run()
+            except UnsupportedFormat:
+                raise
+            except (LeaseLost, NotInitialised):
+                if not term.ended.is_set():
+                    log.warning("lost the lease", extra={"holder": self.holder})
+                    term.end()
             except Exception as error:
-                if isinstance(error, (UnsupportedFormat, *until)):
-                    raise
-                self._note_trouble(chore.name, error)
-                is_new = anyio.current_time() - started > _MAX_PAUSE_SECONDS
-                backoff = 0.05 if is_new else min(2 * backoff + 0.05, longest)
-            await anyio.sleep(backoff or chore.pause_seconds)
-
-    def _note_trouble(self, task: str, error: Exception) -> None:
-        trouble = _typed(task, error)
-        if self.health.note_trouble(task, trouble):
-            defect = None if isinstance(error, PyMongoError | TruetallyError) else error
-            details = {"task": task, "error": str(trouble)}
-            log.warning("will try again", extra=details, exc_info=defect)
-
-
-def _typed(task: str, error: Exception) -> TruetallyError:
-    if isinstance(error, PyMongoError):
-        return explain(error)
-    if isinstance(error, TruetallyError):
-        return error
-    return TruetallyError(f"The task {task!r} raised {error!r:.200}. The log has the traceback.")
-
-
-async def _in_thread(function: Callable[[], T]) -> T:
-    # An abandoned thread can no longer write: its leader's term has ended.
-    return await to_thread.run_sync(function, abandon_on_cancel=True)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+                if not term.ended.is_set():
+                    self.health.report(chore.name, error)
+                if time.monotonic() - started > _MAX_PAUSE_SECONDS:
+                    backoff.reset()
+                term.ended.wait(backoff.pause())
+            else:
+                self.health.note_success(chore.name)
+                backoff.reset()
+                (chore.wake or term.ended).wait(chore.pause_seconds)
+                if chore.wake:
+                    chore.wake.clear()

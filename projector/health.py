@@ -1,9 +1,15 @@
 """What the daemon knows of its own state, for probes and for the lag metric."""
 
+import logging
 import time
+
+from pymongo.errors import PyMongoError
 
 from truetally.core.errors import TruetallyError
 from truetally.core.times import SECOND, ClusterTime
+from truetally.mongo.failures import explain
+
+log = logging.getLogger("truetally.projector")
 
 FOLD = "fold"
 
@@ -32,11 +38,18 @@ class Health:
         self._folded = max(folded, self._folded)
         self._note_progress()
 
-    def note_trouble(self, task: str, trouble: TruetallyError) -> bool:
-        """It stands until that same task succeeds. Returns whether it is news."""
-        is_news = str(self._troubles.get(task)) != str(trouble)
+    def report(self, task: str, error: Exception) -> None:
+        """It stands until that same task succeeds, and is logged when it is news."""
+        trouble = _typed(task, error)
+        if str(self._troubles.get(task)) != str(trouble):
+            defect = None if isinstance(error, PyMongoError | TruetallyError) else error
+            log.warning(
+                "will try again", extra={"task": task, "error": str(trouble)}, exc_info=defect
+            )
         self._troubles[task] = trouble
-        return is_news
+
+    def forget_troubles(self) -> None:
+        self._troubles = {}
 
     def note_success(self, task: str) -> None:
         self._troubles.pop(task, None)
@@ -67,3 +80,11 @@ class Health:
 
     def _note_progress(self) -> None:
         self._progress_at, self._has_contact = time.monotonic(), True
+
+
+def _typed(task: str, error: Exception) -> TruetallyError:
+    if isinstance(error, PyMongoError):
+        return explain(error)
+    if isinstance(error, TruetallyError):
+        return error
+    return TruetallyError(f"The task {task!r} raised {error!r:.200}. The log has the traceback.")

@@ -38,8 +38,7 @@ _OUTCOMES = ("Mismatch", "Inconclusive", "Rebuilt", "InParity", "AlreadyCurrent"
 
 def run_jobs(leader: Leader, only: str | None = None) -> None:
     store = leader.store
-    selector = {**jobs.UNFINISHED, **({"_id": only} if only else {})}
-    for job in store.jobs.find(selector, sort=[("created_at", 1)]).to_list():
+    for job in run_sync(jobs.unfinished_jobs(store, only)):
         leader.check()
         if not run_sync(jobs.update_job(store, job["_id"], state="running")):
             continue
@@ -51,8 +50,10 @@ def run_jobs(leader: Leader, only: str | None = None) -> None:
             if is_outage(error):
                 raise
             run_sync(jobs.update_job(store, job["_id"], **_after_failure(job, error)))
-            continue
-        if result is not None:
+            result = None
+        if result is None:
+            leader.has_jobs.set()
+        else:
             run_sync(jobs.update_job(store, job["_id"], state="done", result=result))
 
 
@@ -91,7 +92,7 @@ def _reconcile(leader: Leader, job: Document) -> Document | None:
 
 
 def _settled(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
-    leader.await_stream()
+    leader.term.await_stream()
     for _ in range(_TRIES):
         reports = reconcile(leader, tenant, mode)
         found = [(report["result"], report.get("reason")) for report in reports.values()]

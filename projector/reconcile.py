@@ -6,29 +6,36 @@ difference once. Counts add, so folding goes on meanwhile and writers cannot sta
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Literal
 
-from pymongo.errors import OperationFailure
+from pymongo.errors import PyMongoError
 
-from truetally.core.lifecycle import TRANSITIONS, Lifecycle, Step
-from truetally.core.times import ClusterTime, format_time, to_timestamp
+from truetally.core.lifecycle import FOLDED, Lifecycle
+from truetally.core.times import SECOND, ClusterTime
 from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import Code
+from truetally.mongo.failures import is_snapshot_lost
 from truetally.mongo.queries import Document, Session
-from truetally.projector.comparison import Comparison, Difference, Superseded, compare
-from truetally.projector.fold import distrust
+from truetally.projector.comparison import (
+    MAX_EVIDENCE,
+    Comparison,
+    Counts,
+    Superseded,
+    compare,
+    count,
+)
 from truetally.projector.history.checkpoints import request_checkpoint
 from truetally.projector.leader import Leader
-from truetally.store import clock, metrics
+from truetally.projector.ranged_recount import RangedRecount, discard_recount
+from truetally.source.footprints import tenant_filter
+from truetally.source.ranges import next_range
+from truetally.store import control, metrics, position, revisions, rows, tenants
 from truetally.store.controls import Controls, read_controls
-from truetally.store.cursor import StreamBroken
-from truetally.store.recount import Scan
-from truetally.store.rows import Applied, add_to_rows
+from truetally.store.mismatches import record_mismatch
+from truetally.store.recounts import Recount, read_recount
 from truetally.store.switches import read_switches
-from truetally.store.tenants import read_build, read_tenants, transition
+from truetally.store.tenants import OVER_CAPACITY
 
 log = logging.getLogger("truetally.projector")
 
@@ -38,6 +45,8 @@ Mode = Literal["backfill", "audit", "rebuild"]
 _ROWS_PER_COMMIT = 2_000
 _BUCKETS_PER_COMMIT = 100_000
 _FOLD_WAIT_SECONDS = 60.0
+# A backfill counts at a position no older than this, which leaves it the snapshot window.
+_RECENT = 2 * SECOND
 
 
 def reconcile(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
@@ -46,13 +55,8 @@ def reconcile(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
         started = time.perf_counter()
         run = _Reconcile(leader, tenant, mode)
         try:
-            try:
-                run.run(scan=None)
-            except OperationFailure as error:
-                if error.code != Code.SNAPSHOT_TOO_OLD:
-                    raise
-                run.run(Scan(leader.store, tenant))
-        except (Superseded, StreamBroken):
+            run.run()
+        except Superseded:
             leader.needs_repairs.set()
         metrics.REBUILD_SECONDS.observe(time.perf_counter() - started)
     if run.trigger:
@@ -68,45 +72,38 @@ class _Reconcile:
         self._leader = leader
         self._store = leader.store
         self._tenant = tenant
-        self._selector = {"_id": tenant}
         self._mode = mode
+        # The state version of each family at work. Those in `_mending` are Rebuilding.
+        self._versions: dict[str, int] = {}
+        self._mending: set[str] = set()
+        self._unwritten: Counts = {}
+        self._unwritten_buckets = 0
         self.reports: dict[str, Document] = {}
         self.trigger: str | None = None
 
-    def run(self, scan: Scan | None) -> None:
-        store, leader = self._store, self._leader
-        now = run_sync(clock.now(store))
-        controls = run_sync(read_controls(store, self._tenant, now))
+    def run(self) -> None:
+        now = run_sync(self._store.now())
+        controls = run_sync(read_controls(self._store, self._tenant, now))
         claimed, checked = self._choose(controls)
-        if checked and not leader.fold_to_now(_FOLD_WAIT_SECONDS):
-            checked = []
-        if not claimed and not checked:
+        if resumed := self._resumable(controls):
+            self._begin(controls, list(resumed.versions))
+            comparisons = self._in_ranges(resumed)
+        elif claimed or checked:
+            if not self._leader.term.fold_to(now if checked else now - _RECENT, _FOLD_WAIT_SECONDS):
+                raise Superseded
+            if claimed:
+                self._leader.transact(partial(self._claim, claimed, now))
+            comparisons = self._comparisons([*claimed, *checked])
+        else:
             return
-        if claimed:
-            leader.transact(partial(self._claim, claimed, now))
-        # On shards, rows can be compared only at a position of the projector's own choosing.
-        is_routed = run_sync(clock.is_routed(store))
-        if is_routed and claimed and not leader.fold_to_now(_FOLD_WAIT_SECONDS):
-            raise Superseded
-        if scan:
-            run_sync(scan.read(leader.position if is_routed else None))
-            leader.fold_to_now()
-        found = compare(leader, self._tenant, [*claimed, *checked], scan)
-        epochs = dict(found.epochs)
-        wrong = [name for name in checked if found.differences[name]]
-        if wrong or found.oversized:
-            leader.transact(partial(self._stop_serving, found, wrong))
-            epochs.update({name: epochs[name] + 1 for name in wrong})
-        self._report_checks(found, checked)
-        mended = {name: epochs[name] for name in (*claimed, *wrong) if name not in found.oversized}
-        *early, last = _chunks(found.differences[name] for name in mended)
-        for chunk in early:
-            leader.transact(partial(self._add, mended, chunk))
-        leader.transact(partial(self._finish, mended, last, found.at))
-        metrics.REPAIRS.inc(len(mended))
-        if mended:
-            self.trigger = "repair" if "projection" in controls.revisions else "backfill"
-        self.reports.update({name: {"result": "Rebuilt"} for name in claimed if name in mended})
+        at = now
+        for comparison in comparisons:
+            self._apply(comparison)
+            at = comparison.at
+        self._leader.transact(partial(self._finish, at))
+        self._report_success(controls)
+        if (recount := run_sync(read_recount(self._store))) and recount.tenant == self._tenant:
+            discard_recount(self._leader)
 
     def _choose(self, controls: Controls) -> tuple[list[str], list[str]]:
         """The families to build, and the Fresh ones to check."""
@@ -126,87 +123,146 @@ class _Reconcile:
                 checked.append(name)
         return claimed, checked
 
-    def _claim(self, families: list[str], floor: ClusterTime, session: Session) -> None:
-        """From here on, the fold adds the changes above the floor to whatever the rows hold."""
-        store = self._store
-        build, switches = (
-            run_sync(read_build(store, session)),
-            run_sync(read_switches(store, session)),
-        )
-        state = run_sync(read_tenants(store, self._selector, session)).get(self._tenant)
-        position = store.control.find_one({"_id": "position"}, session=session) or {}
+    def _resumable(self, controls: Controls) -> Recount | None:
+        """The tenant's recount in ranges that was interrupted, if it is still valid."""
+        recount = run_sync(read_recount(self._store))
+        if recount is None or recount.tenant != self._tenant:
+            return None
         if (
-            position.get("time") is None
+            recount.versions
+            and controls.is_current
+            and controls.state.has_versions(recount.versions)
+        ):
+            return recount
+        discard_recount(self._leader)
+        return None
+
+    def _claim(self, families: list[str], at: ClusterTime, session: Session) -> None:
+        """From here on, the fold adds its changes to whatever the rows hold."""
+        store = self._store
+        build = run_sync(control.read_build(store, session))
+        switches = run_sync(read_switches(store, session))
+        state = run_sync(tenants.read_states(store, [self._tenant], session)).get(self._tenant)
+        if (
+            store.prefix not in run_sync(position.read_position(store, session)).times
             or build.definitions != store.catalogue.definitions
             or not switches.allows(state.allowed if state else None)
             or not all(map(switches.writes, families))
         ):
             raise Superseded
-        update = transition("claim", families, floor=to_timestamp(floor))
-        update["$set"].update({f"families.{name}.era": build.eras[name] for name in families})
-        store.tenants.update_one(self._selector, update, upsert=True, session=session)
+        build_ids = {name: build.ids[name] for name in families}
+        run_sync(tenants.claim(store, session, self._tenant, build_ids, at))
 
-    def _stop_serving(self, found: Comparison, wrong: list[str], session: Session) -> None:
+    def _begin(self, controls: Controls, families: list[str]) -> None:
+        states = {name: controls.state.families[name] for name in families}
+        if any(state.lifecycle not in FOLDED for state in states.values()):
+            raise Superseded
+        self._versions = {name: state.version for name, state in states.items()}
+        self._mending = {name for name, it in states.items() if it.lifecycle is not Lifecycle.FRESH}
+
+    def _comparisons(self, families: list[str]) -> Iterator[Comparison]:
         store, tenant = self._store, self._tenant
-        self._require("claim", found.epochs, session)
-        if wrong:
-            store.tenants.update_one(self._selector, transition("claim", wrong), session=session)
-        for name in wrong:
-            evidence: Document = {"tenant": tenant, "family": name, "as_of": format_time(found.at)}
-            evidence.update(found.evidence(name), found_at=datetime.now(UTC))
-            store.own("mismatches").insert_one(evidence, session=session)
-        distrust(store, session, Applied(set(), {(tenant, name) for name in found.oversized}))
+        at = run_sync(store.now())
+        controls = run_sync(read_controls(store, tenant, at))
+        self._begin(controls, families)
+        if controls.position is None:
+            raise Superseded
+        if whole := self._in_one_piece(at, controls.position):
+            return iter([whole])
+        discard_recount(self._leader)
+        return self._in_ranges(Recount(tenant, dict(self._versions), []))
 
-    def _report_checks(self, found: Comparison, checked: list[str]) -> None:
-        for name in checked:
-            self.reports[name] = {"result": "InParity" if self._mode == "audit" else "Rebuilt"}
-            if found.differences[name]:
-                self.reports[name] = {"result": "Mismatch", **found.evidence(name)}
-                metrics.MISMATCHES.inc()
-                log.error(
-                    "stored counts were wrong", extra={"tenant": self._tenant, "family": name}
-                )
+    def _in_one_piece(self, at: ClusterTime, position: ClusterTime) -> Comparison | None:
+        """None for a tenant that is too large for that."""
+        store, tenant = self._store, self._tenant
+        selector, most = tenant_filter(store.catalogue, tenant), store.config.max_recount_documents
+        try:
+            if run_sync(next_range(store.source, selector, [], most + 1, position)).through:
+                return None
+            # Rows commit after their position, so they are read now and the source as of then.
+            stored = run_sync(rows.read_families(store, tenant, self._versions, at))
+            return compare(store, at, stored, count(store, tenant, self._versions, position))
+        except PyMongoError as error:
+            if not is_snapshot_lost(error):
+                raise
+            return None
+
+    def _in_ranges(self, recount: Recount) -> Iterator[Comparison]:
+        return RangedRecount(self._leader, recount).comparisons()
+
+    def _apply(self, found: Comparison) -> None:
+        wrong = found.differences.keys() - self._mending - found.oversized
+        if wrong or found.oversized:
+            self._leader.transact(partial(self._stop_serving, found, wrong))
         for name in found.oversized:
+            del self._versions[name]
+            self._mending.discard(name)
             self.reports[name] = _inconclusive("StatisticsScopeCapacityExceeded")
+        for name in wrong:
+            self._versions[name] += 1
+            self._mending.add(name)
+            self.reports[name] = {"result": "Mismatch", "mismatch_count": 0, "mismatches": []}
+            metrics.MISMATCHES.inc()
+            log.error("stored counts were wrong", extra={"tenant": self._tenant, "family": name})
+        for name in found.differences.keys() & self._mending:
+            if (report := self.reports[name])["result"] == "Mismatch":
+                evidence = found.evidence(name)
+                report["mismatch_count"] += evidence["mismatch_count"]
+                report["mismatches"] = [*report["mismatches"], *evidence["mismatches"]][
+                    :MAX_EVIDENCE
+                ]
+            self._add(found.differences[name])
 
-    def _add(self, epochs: dict[str, int], chunk: Difference, session: Session) -> None:
-        self._require("finish", epochs, session)
-        if run_sync(add_to_rows(self._store, session, chunk)).oversized:
+    def _stop_serving(self, found: Comparison, wrong: set[str], session: Session) -> None:
+        store, tenant = self._store, self._tenant
+        self._require(self._versions, session)
+        if wrong:
+            run_sync(tenants.take_step(store, session, tenant, "claim", wrong))
+        for name in wrong:
+            run_sync(record_mismatch(store, session, tenant, name, found.at, found.evidence(name)))
+        if found.oversized:
+            run_sync(
+                tenants.invalidate_tenants(store, session, [tenant], OVER_CAPACITY, found.oversized)
+            )
+
+    def _add(self, differences: Counts) -> None:
+        """Commits whenever a transaction's worth has gathered. The rest commits with the finish."""
+        for row, delta in differences.items():
+            if (
+                len(self._unwritten) >= _ROWS_PER_COMMIT
+                or self._unwritten_buckets >= _BUCKETS_PER_COMMIT
+            ):
+                self._leader.transact(self._write)
+                self._unwritten, self._unwritten_buckets = {}, 0
+            self._unwritten[row] = delta
+            self._unwritten_buckets += len(delta)
+
+    def _write(self, session: Session) -> None:
+        self._require({name: self._versions[name] for name in self._mending}, session)
+        if run_sync(rows.add_to_rows(self._store, session, self._unwritten)).oversized:
             raise Superseded
 
-    def _finish(
-        self, epochs: dict[str, int], chunk: Difference, at: ClusterTime, session: Session
-    ) -> None:
-        store = self._store
-        revision: Document = {"$set": {"audited_at": datetime.now(UTC)}}
-        if epochs:
-            self._add(epochs, chunk, session)
-            store.tenants.update_one(self._selector, transition("finish", epochs), session=session)
-            revision["$max"] = {"projection": to_timestamp(at)}
-        store.revisions.update_one(self._selector, revision, upsert=True, session=session)
+    def _finish(self, at: ClusterTime, session: Session) -> None:
+        store, tenant = self._store, self._tenant
+        if self._mending:
+            self._write(session)
+            run_sync(tenants.take_step(store, session, tenant, "finish", self._mending))
+        run_sync(revisions.note_reconciled(store, session, tenant, at if self._mending else None))
 
-    def _require(self, step: Step, epochs: dict[str, int], session: Session) -> None:
+    def _require(self, versions: Mapping[str, int], session: Session) -> None:
         """The lease alone would let a difference apply twice, or to rows it was not made for."""
-        state = run_sync(read_tenants(self._store, self._selector, session)).get(self._tenant)
-        for name, epoch in epochs.items():
-            family = state and state.families[name]
-            if not family or family.epoch != epoch or family.lifecycle not in TRANSITIONS[step][0]:
-                raise Superseded
+        if not run_sync(tenants.has_versions(self._store, session, self._tenant, versions)):
+            raise Superseded
+
+    def _report_success(self, controls: Controls) -> None:
+        metrics.REPAIRS.inc(len(self._mending))
+        if self._mending:
+            self.trigger = "repair" if "projection" in controls.revisions else "backfill"
+        for name in self._versions:
+            if self.reports[name]["result"] not in ("Mismatch", "AlreadyCurrent"):
+                is_check = self._mode == "audit" and name not in self._mending
+                self.reports[name] = {"result": "InParity" if is_check else "Rebuilt"}
 
 
 def _inconclusive(reason: str) -> Document:
     return {"result": "Inconclusive", "reason": reason}
-
-
-def _chunks(differences: Iterable[Difference]) -> Iterator[Difference]:
-    """At least one, each small enough for a transaction."""
-    chunk: Difference = {}
-    buckets = 0
-    for difference in differences:
-        for row, moved in difference.items():
-            if len(chunk) >= _ROWS_PER_COMMIT or buckets >= _BUCKETS_PER_COMMIT:
-                yield chunk
-                chunk, buckets = {}, 0
-            chunk[row] = moved
-            buckets += len(moved)
-    yield chunk

@@ -4,17 +4,18 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from truetally.core.lifecycle import Lifecycle
 from truetally.mongo.driver import run_sync
-from truetally.mongo.queries import Document
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
+from truetally.store import revisions
+from truetally.store.control import read_build
+from truetally.store.recounts import read_recount
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
-from truetally.store.tenants import read_build
+from truetally.store.tenants import find_unfresh
 
-_SWEEP_SECONDS = 5.0
+_SWEEP_SECONDS = 30.0
 _MAX_BACKOFF_SECONDS = 600.0
 _AUDITS_PER_ROUND = 10
 # A tenant that cannot be made Fresh waits at least this many times the length of its recount.
@@ -23,16 +24,9 @@ _REST_FACTOR = 10
 
 def unfresh_tenants(store: Store) -> list[str]:
     """Those that are enabled and have a family to reconcile."""
-    switches, build = run_sync(read_switches(store)), run_sync(read_build(store))
-    signs: list[Document] = []
-    for name in filter(switches.writes, store.catalogue.definitions):
-        signs.append({f"families.{name}.lifecycle": {"$ne": Lifecycle.FRESH.value}})
-        signs.append({f"families.{name}.era": {"$ne": build.eras.get(name)}})
-    if not signs:
-        return []
-    allowed = [True, None] if switches.is_on("all-projects") else [True]
-    selector = {"_id": {"$type": "string"}, "allowed": {"$in": allowed}, "$or": signs}
-    return [document["_id"] for document in store.tenants.find(selector, {"_id": 1})]
+    switches = run_sync(read_switches(store))
+    written = list(filter(switches.writes, store.catalogue.definitions))
+    return run_sync(find_unfresh(store, written, switches.is_on("all-projects")))
 
 
 class _Retry(NamedTuple):
@@ -44,7 +38,7 @@ class Repairs:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
         self._next_sweep = 0.0
-        self._eras: dict[str, object] = {}
+        self._build_ids: dict[str, object] = {}
         self._retries: dict[str, _Retry] = {}
 
     def __call__(self) -> None:
@@ -53,10 +47,13 @@ class Repairs:
             return
         leader.needs_repairs.clear()
         self._next_sweep = 0.0
-        tenants, eras = unfresh_tenants(leader.store), run_sync(read_build(leader.store)).eras
-        # A new era is new work, whatever became of the last.
-        kept = self._retries if eras == self._eras else {}
-        self._retries, self._eras = {it: kept[it] for it in tenants if it in kept}, eras
+        tenants, build_ids = unfresh_tenants(leader.store), run_sync(read_build(leader.store)).ids
+        # An interrupted recount goes first, since the next large one would discard it.
+        if recount := run_sync(read_recount(leader.store)):
+            tenants = list(dict.fromkeys([recount.tenant, *tenants]))
+        # A new build is new work, whatever became of the last.
+        kept = self._retries if build_ids == self._build_ids else {}
+        self._retries, self._build_ids = {it: kept[it] for it in tenants if it in kept}, build_ids
         for tenant in tenants:
             if time.monotonic() >= self._retries.get(tenant, _Retry()).due:
                 self._repair(tenant)
@@ -64,7 +61,7 @@ class Repairs:
         self._next_sweep = min([time.monotonic() + _SWEEP_SECONDS, *dues])
 
     def _repair(self, tenant: str) -> None:
-        self._leader.await_stream()
+        self._leader.term.await_stream()
         started, reasons = time.monotonic(), {"Failed"}
         with isolated("repair", tenant):
             reports = reconcile(self._leader, tenant, "backfill").values()
@@ -81,9 +78,9 @@ class Repairs:
 
 
 def run_scheduled_audits(leader: Leader) -> None:
-    store, now = leader.store, datetime.now(UTC)
-    overdue = {"audited_at": {"$lt": now - timedelta(hours=store.config.audit_hours)}}
-    for due in store.revisions.find(overdue, {"_id": 1}, limit=_AUDITS_PER_ROUND).to_list():
-        store.revisions.update_one({"_id": due["_id"]}, {"$set": {"audited_at": now}})
-        with isolated("audit", due["_id"]):
-            reconcile(leader, due["_id"], "audit")
+    store = leader.store
+    overdue = datetime.now(UTC) - timedelta(hours=store.config.audit_hours)
+    for tenant in run_sync(revisions.audited_before(store, overdue, _AUDITS_PER_ROUND)):
+        run_sync(revisions.note_audit_begun(store, tenant))
+        with isolated("audit", tenant):
+            reconcile(leader, tenant, "audit")

@@ -1,146 +1,131 @@
-"""Tails the change stream from the stored position and decides when to commit."""
+"""Tails the one change stream from the stored position, and decides when to commit."""
 
 import logging
 import time
-from bisect import bisect_right
-from operator import itemgetter
+from collections.abc import Sequence
 
-from pymongo.errors import PyMongoError
-
-from truetally.core.classifier import Classifier
-from truetally.core.deltas import Change
-from truetally.core.times import SECOND, to_timestamp
+from truetally.core.times import SECOND
+from truetally.mongo.changes import EVENT_BYTES, Event, events_between
+from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import is_too_large
-from truetally.mongo.queries import Session
-from truetally.projector.backlog import Backlog
-from truetally.projector.cuts import Cuts
-from truetally.projector.fold import Batch, PositionMoved, TooManyRows, fold
-from truetally.projector.fold_ahead import fold_ahead
+from truetally.mongo.topology import Window
+from truetally.projector.folder import Folder, Reopen
 from truetally.projector.health import Health
-from truetally.projector.leader import Leader
-from truetally.projector.restart import restart, trusted_position
-from truetally.store import metrics
-from truetally.store.cursor import Cursor, Event, StreamBroken, weight
-from truetally.store.tenants import read_build
+from truetally.projector.projection import Definitions
+from truetally.projector.term import Term
+from truetally.projector.windows import read_to_horizon, take_window
 
 log = logging.getLogger("truetally.projector")
 
-_AWAIT_MS = 40
-# Commits are spaced out, since a reader adds the unfolded events itself.
+# Commits are spaced out, since a reader adds the unfolded changes itself.
 _COMMIT_SECONDS = 0.25
 _BACKLOG_COMMIT_SECONDS = 20.0
+# The pause between polls grows with the quiet, since hosted servers ration commands.
+_SHORTEST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 1.0
 _MIN_STILL_SECONDS = 3.0
+# How long a definition that cannot be started waits for its next try.
+_RETRY_SECONDS = 5.0
 
 
 class Tailer:
-    def __init__(self, leader: Leader, health: Health) -> None:
-        self._leader = leader
-        self._store = leader.store
+    def __init__(self, term: Term, definitions: Sequence[Definitions], health: Health) -> None:
+        self._term = term
+        self._config = term.store.config
         self._health = health
-        self._classifier = Classifier(leader.store.catalogue)
+        self._folder = Folder(term, definitions, health)
+        self._list_watches = [watch for it in definitions for watch in it.list_watches]
+        self._is_sharded = False
+        self._hurried_at = 0.0
 
     def run(self) -> None:
         """Returns when the stream must be opened again."""
-        position = trusted_position(self._leader)
-        if position.time is None:
-            return
-        cursor = Cursor(self._store, position.time, folding=True)
+        term, folder = self._term, self._folder
+        start = folder.start()
+        watches = [*folder.watches, *self._list_watches]
+        topology = run_sync(term.store.topology())
+        self._is_sharded = topology.is_sharded
+        cursor = Cursor(term.store.database, topology, watches, start)
         try:
-            run_sync(cursor.open(position.token, _AWAIT_MS))
-            self._leader.note_position(position.time)
-            self._health.note_poll(position.time, is_caught_up=False)
+            run_sync(cursor.open())
+            term.note_position(start)
+            self._health.note_poll(start, is_caught_up=False)
             self._follow(cursor)
         except StreamBroken as broken:
-            restart(self._leader, broken.cause)
-            self._leader.needs_repairs.set()
-        except PositionMoved:
-            log.info("the position was moved; opening the stream there")
+            folder.start_over_through(cursor.through, broken.cause)
+        except Reopen:
+            log.debug("opening the stream again")
         finally:
             run_sync(cursor.close())
 
     def _follow(self, cursor: Cursor) -> None:
-        config, saved, saved_at = self._store.config, cursor.through, time.monotonic()
+        term, config = self._term, self._config
         events: list[Event] = []
-        size, backlog, still_seconds = 0, None, 0.0
-        cuts = Cuts(self._store) if cursor.is_routed else None
-        is_whole, identity = cuts is None, run_sync(read_build(self._store)).identity
+        opened_at = moved_at = busy_at = time.monotonic()
+        saved_at = opened_at - _COMMIT_SECONDS
         # Lease renewals move the stream on. A cursor outlives a step-down, even on a member that
         # is cut off from the rest, and then stands still without an error.
-        while still_seconds < max(config.lease_seconds, _MIN_STILL_SECONDS):
-            self._leader.check()
+        while time.monotonic() - moved_at < max(config.lease_seconds, _MIN_STILL_SECONDS):
+            term.check()
+            term.fold_wanted.clear()
             # Under steady writes no batch is empty, so stop at what the server last reported.
-            before, reported, asked_at = cursor.through, cursor.server_time, time.monotonic()
-            arrived = run_sync(cursor.poll(reported))
-            is_still = cursor.is_drained and cursor.through == before
-            still_seconds = still_seconds + time.monotonic() - asked_at if is_still else 0.0
-            events += arrived
-            size += sum(map(weight, arrived))
-            is_caught_up = cursor.is_drained or cursor.through >= reported
-            backlog = None if is_caught_up else self._watch_backlog(backlog, cursor, arrived)
-            is_full = len(events) >= config.max_fold_events or size >= config.max_fold_bytes
-            through = cursor.through
-            if cuts:
-                run_sync(cursor.require_identity(identity))
-                cuts.look(through, events, not is_whole or self._leader.wanted > saved)
-                through = through if is_full and cuts.latest <= saved else cuts.latest
-            is_wanted = not is_whole or saved < self._leader.wanted <= through
-            if through > saved and (is_full or is_wanted or self._is_due(cursor, events, saved_at)):
-                count = bisect_right(events, through, key=itemgetter(0))
-                is_whole = cuts is None or through == cuts.latest
-                batch = Batch(saved, through, None if cuts else cursor.token, events[:count])
-                self._commit(batch, is_whole, cursor.is_routed)
-                if cuts and not is_whole:
-                    cuts.forget()
-                saved, saved_at, events = through, time.monotonic(), events[count:]
-                size = sum(map(weight, events))
-            self._health.note_poll(
-                events[0].time - 1 if events else cursor.through, cursor.is_drained and not events
-            )
+            before, reported = cursor.through, max(cursor.server_time, term.wanted)
+            events += run_sync(cursor.poll(reported))
+            is_behind = not cursor.is_drained and cursor.server_time - cursor.through > SECOND
+            if events or term.wanted > term.position:
+                busy_at = time.monotonic()
+            if self._is_due(cursor, events, time.monotonic() - saved_at, is_behind):
+                events, saved_at = self._commit(cursor, events), time.monotonic()
+            if cursor.through > before or not cursor.is_drained:
+                moved_at = time.monotonic()
+            oldest = events[0].time - 1 if events else cursor.through
+            self._health.note_poll(oldest, cursor.is_drained and not events)
+            if self._folder.is_partial and time.monotonic() - opened_at > _RETRY_SECONDS:
+                return
+            if cursor.is_drained:
+                self._rest(time.monotonic() - busy_at)
 
-    def _is_due(self, cursor: Cursor, events: list[Event], saved_at: float) -> bool:
-        waited = time.monotonic() - saved_at
+    def _is_due(self, cursor: Cursor, events: list[Event], waited: float, is_behind: bool) -> bool:
+        term, config = self._term, self._config
+        if len(events) >= min(config.max_fold_events, config.max_fold_bytes // EVENT_BYTES):
+            return True
+        if term.position < term.wanted and (term.wanted <= cursor.through or cursor.is_drained):
+            return True
         if not events:
             # Saving every token would feed the stream with our own commits.
-            return waited >= self._store.config.heartbeat_seconds
-        is_behind = not cursor.is_drained and cursor.server_time - cursor.through > SECOND
+            return waited >= config.heartbeat_seconds
         return waited >= (_BACKLOG_COMMIT_SECONDS if is_behind else _COMMIT_SECONDS)
 
-    def _watch_backlog(
-        self, backlog: Backlog | None, cursor: Cursor, arrived: list[Event]
-    ) -> Backlog | None:
-        if arrived:
-            backlog = backlog or Backlog(self._store, arrived[0].time)
-            costly = sum(isinstance(it, Change) and it.before is not None for it in arrived)
-            if backlog.is_worth_skipping(costly, cursor.through, cursor.server_time):
+    def _commit(self, cursor: Cursor, events: list[Event]) -> list[Event]:
+        """Returns the events that the next fold needs."""
+        window: Window | None = Window(cursor.through, cursor.through)
+        if self._is_sharded:
+            window = self._read_to_horizon(cursor, events)
+        if window is None or window.at <= self._term.position:
+            return events
+        self._folder.fold(events, window, cursor.token)
+        self._term.note_position(window.at)
+        lists = {watch.collection for watch in self._list_watches}
+        if any(event.collection in lists for event in events):
+            raise Reopen
+        return list(events_between(events, window.at, cursor.through))
+
+    def _read_to_horizon(self, cursor: Cursor, events: list[Event]) -> Window | None:
+        """On shards, no earlier time's changes are all known until the stream is there."""
+
+        def take(arrived: list[Event]) -> None:
+            events.extend(arrived)
+            if len(events) * EVENT_BYTES > self._config.max_fold_bytes:
                 raise StreamBroken("backlog")
-        return backlog
 
-    def _commit(self, batch: Batch, is_whole: bool, is_routed: bool) -> None:
-        """A position is whole if it lies inside no transaction. On a replica set, all are."""
-        started, is_marked = time.perf_counter(), is_whole and is_routed
-        try:
-            fold_ahead(self._leader, self._classifier, batch)
-            self._fold(batch, is_marked, give_up=False)
-        except (TooManyRows, PyMongoError) as error:
-            if isinstance(error, PyMongoError) and not is_too_large(error):
-                raise
-            if halves := batch.halves():
-                self._commit(halves[0], not is_routed, is_routed)
-                self._commit(halves[1], is_whole, is_routed)
-                return
-            self._fold(batch, is_marked, give_up=True)
-        metrics.FOLD_SECONDS.observe(time.perf_counter() - started)
-        metrics.FOLDED_EVENTS.inc(len(batch.events))
-        if is_whole:
-            self._leader.note_position(batch.through)
+        window = take_window(self._term, self._folder.watches)
+        return window if window and read_to_horizon(self._term, cursor, window, take) else None
 
-    def _fold(self, batch: Batch, is_marked: bool, give_up: bool) -> None:
-        def work(session: Session) -> bool:
-            if is_marked:
-                mark = {"$set": {"whole_at": to_timestamp(batch.through)}}
-                self._store.control.update_one({"_id": "position"}, mark, session=session)
-            return fold(self._store, session, self._classifier, batch, give_up)
-
-        if self._leader.transact(work):
-            self._leader.needs_repairs.set()
+    def _rest(self, quiet_seconds: float) -> None:
+        longest = min(_LONGEST_PAUSE_SECONDS, self._config.heartbeat_seconds)
+        pause = min(max(quiet_seconds / 4, _SHORTEST_PAUSE_SECONDS), longest)
+        self._term.fold_wanted.wait(pause)
+        # A router holds events back until every shard has passed them, however idle it is.
+        if self._is_sharded and time.monotonic() - self._hurried_at > _LONGEST_PAUSE_SECONDS:
+            self._hurried_at = time.monotonic()
+            take_window(self._term, self._folder.watches)

@@ -14,9 +14,9 @@ from truetally.core.keys import digest, to_json
 from truetally.core.lifecycle import FallbackReason
 from truetally.core.selection import SelectionLike, as_selection
 from truetally.core.times import format_time
+from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.store.config import Config
-from truetally.store.observation import Observation
-from truetally.store.schema import FORMAT_VERSION
+from truetally.store.control import FORMAT_VERSION
 
 ReadSource = Literal["Materialized", "AuthoritativeFallback", "MaterializedCheckpoint"]
 
@@ -99,14 +99,14 @@ def parse_json(encoded: bytes) -> Any:
 
 
 def current_bundle(
-    observation: Observation, answer: Answer, version: str, reason: FallbackReason | None
+    snapshot: TenantSnapshot, answer: Answer, version: str, reason: FallbackReason | None
 ) -> Bundle:
-    controls, folded_at = observation.controls, observation.snapshot.folded_at
+    controls, folded_at = snapshot.controls, snapshot.cached.folded_at
     return Bundle(
         read_source="AuthoritativeFallback" if reason else "Materialized",
         fallback_reason=reason.value if reason else None,
-        as_of=format_time(observation.at),
-        source_revision=format_time(observation.source_revision),
+        as_of=format_time(snapshot.at),
+        source_revision=format_time(snapshot.source_revision),
         projection_revision=format_time(folded_at) if folded_at else None,
         mode_epoch=controls.switches.mode_epoch,
         checkpoint_id=None,

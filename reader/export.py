@@ -12,17 +12,16 @@ from truetally.core.errors import (
     InvalidSelection,
     StatisticsResponseCapacityExceeded,
 )
-from truetally.core.lifecycle import FallbackReason
+from truetally.core.lifecycle import FallbackReason, Unprovable
 from truetally.reader.bundle import Answer, Bundle, current_bundle
 from truetally.reader.export_forms import CsvForm, JsonForm
 from truetally.reader.history import Archive, Place, Unreadable
 from truetally.reader.permissions import Permissions
 from truetally.reader.selections import Selections, resolve
+from truetally.reader.tenant_snapshot import TenantSnapshot, closures_of, families_of
+from truetally.reader.tenants import TenantReader
 from truetally.store.config import Config
-from truetally.store.feed import Unprovable
-from truetally.store.history import every_target, labels_of
-from truetally.store.observation import Observation, closures_of, families_of
-from truetally.store.observer import Observer
+from truetally.store.history import labels_of
 
 Format = Literal["csv", "json"]
 
@@ -44,7 +43,7 @@ def _export_limits(config: Config) -> Config:
 
 @dataclass
 class Export:
-    observer: Observer
+    tenants: TenantReader
     tenant: str
     caller: Caller
     format: Format
@@ -57,19 +56,19 @@ class Export:
             raise InvalidSelection(f"There is no format {self.format!r:.40}. Choose csv or json.")
         if self.history and self.checkpoint_id is not None:
             raise InvalidSelection("Export either one checkpoint or the history, not both.")
-        self._store = store = self.observer.store
+        self._store = store = self.tenants.store
         self._config = _export_limits(store.config)
         self._targets = resolve(store.catalogue, self._config, self.selections)
 
     async def write(self) -> bytes:
-        observation = await self.observer.observe(self.tenant)
-        permissions = self._admit(observation)
+        snapshot = await self.tenants.current(self.tenant)
+        permissions = self._admit(snapshot)
         form = _FORMS[self.format](self._store.catalogue, self.tenant)
         if not self.history and self.checkpoint_id is None:
-            return form.single(await self._part(form, *await self._current(observation)))
+            return form.single(await self._part(form, *await self._current(snapshot)))
         archive = Archive(
             self._store,
-            observation,
+            snapshot,
             permissions,
             self._targets,
             default="selections",
@@ -82,8 +81,8 @@ class Export:
         labels = await archive.context(manifest, "labels")
         return form.single(await self._part(form, bundle, labels))
 
-    def _admit(self, observation: Observation) -> Permissions:
-        permissions = Permissions(self._store.catalogue, observation.controls, self.caller)
+    def _admit(self, snapshot: TenantSnapshot) -> Permissions:
+        permissions = Permissions(self._store.catalogue, snapshot.controls, self.caller)
         permissions.require_admin()
         return permissions
 
@@ -112,26 +111,26 @@ class Export:
     ) -> bytes:
         return await self._store.driver.compute(form.part, item, labels)
 
-    async def _current(self, observation: Observation) -> tuple[Bundle, dict[str, str]]:
+    async def _current(self, snapshot: TenantSnapshot) -> tuple[Bundle, dict[str, str]]:
         catalogue, reason = self._store.catalogue, None
-        targets = await self._chosen(observation)
+        targets = await self._chosen(snapshot)
         try:
-            blocks = await observation.stored_blocks(targets)
-            if observation.controls.switches.is_on("shadow"):
+            blocks = await snapshot.stored_blocks(targets)
+            if snapshot.controls.switches.is_on("shadow"):
                 raise Unprovable(FallbackReason.SHADOW)
         except Unprovable as unprovable:
             reason = unprovable.reason
             # The shared calculation has a later snapshot, so the scopes are listed again.
-            observation = await self.observer.observe_live(self.tenant, closures_of(targets))
-            blocks = await observation.live_blocks(await self._chosen(observation))
+            snapshot = await self.tenants.live(self.tenant, closures_of(targets))
+            blocks = await snapshot.live_blocks(await self._chosen(snapshot))
         answer = Answer.of(blocks, self._config)
-        bundle = current_bundle(observation, answer, catalogue.version, reason)
-        return bundle, labels_of(catalogue, observation.controls)
+        bundle = current_bundle(snapshot, answer, catalogue.version, reason)
+        return bundle, labels_of(catalogue, snapshot.controls)
 
-    async def _chosen(self, observation: Observation) -> Sequence[Target]:
-        permissions = self._admit(observation)
+    async def _chosen(self, snapshot: TenantSnapshot) -> Sequence[Target]:
+        permissions = self._admit(snapshot)
         permissions.require(self._targets)
-        targets = self._targets or await every_target(self._store.catalogue, observation)
+        targets = self._targets or await snapshot.every_target()
         readable = list(filter(permissions.may_read, targets))
-        observation.controls.refuse_rewrites(families_of(readable))
+        snapshot.controls.refuse_rewrites(families_of(readable))
         return readable

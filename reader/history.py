@@ -23,9 +23,9 @@ from truetally.core.times import format_time, parse_time
 from truetally.mongo.queries import Document, read_at
 from truetally.reader.bundle import Answer, Bundle, parse_json
 from truetally.reader.permissions import Permissions
+from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.store import history
 from truetally.store.config import Config
-from truetally.store.observation import Observation
 from truetally.store.store import Store
 
 _DAY = timedelta(days=1)
@@ -138,7 +138,7 @@ class Archive:
     def __init__(
         self,
         store: Store,
-        observation: Observation,
+        snapshot: TenantSnapshot,
         permissions: Permissions,
         targets: Sequence[Target],
         *,
@@ -149,8 +149,8 @@ class Archive:
         permissions.require(targets)
         self._store = store
         self._config = config or store.config
-        self._tenant = observation.controls.tenant
-        self._at = observation.at
+        self._tenant = snapshot.controls.tenant
+        self._at = snapshot.at
         self._permissions = permissions
         self._asked = [(target.selection, history.canonical(target)) for target in targets]
         self._default = default

@@ -1,13 +1,14 @@
 """The read library. `AsyncReader` holds the logic, and `Reader` runs it on a blocking client."""
 
+import os
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from truetally.core.access import Caller
 from truetally.core.catalogue import Catalogue
-from truetally.core.errors import StatisticsUnavailable
+from truetally.core.errors import InvalidConfiguration, StatisticsUnavailable
 from truetally.core.tenant import TenantId
 from truetally.core.times import format_time
 from truetally.mongo.connection import AnyDatabase
@@ -20,12 +21,13 @@ from truetally.reader.notifications import Hub, Notification, Notifications, Sub
 from truetally.reader.permissions import Permissions
 from truetally.reader.query import Query
 from truetally.reader.selections import Selections, resolve
+from truetally.reader.snapshots import SnapshotReader
+from truetally.reader.tenant_snapshot import TenantSnapshot
+from truetally.reader.tenants import TenantReader
 from truetally.store import jobs, metrics
 from truetally.store.config import Config
 from truetally.store.history import labels_of
-from truetally.store.observation import Observation
-from truetally.store.observer import Observer
-from truetally.store.store import Store
+from truetally.store.store import DatabaseStore, Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,11 +42,32 @@ class AsyncReader:
     _blocking = False
 
     def __init__(
-        self, database: AnyDatabase, catalogue: Catalogue, config: Config | None = None
+        self,
+        database: AnyDatabase,
+        catalogue: Catalogue | None = None,
+        config: Config | None = None,
     ) -> None:
-        self.store = Store(database, catalogue, config, blocking=self._blocking)
-        self._observer = Observer(self.store)
-        self._hub = Hub(self._observer)
+        self._tenant_reader: TenantReader | None = None
+        self._hub: Hub | None = None
+        if catalogue is None:
+            self._snapshots = SnapshotReader(
+                DatabaseStore(database, config, blocking=self._blocking)
+            )
+        else:
+            store = Store(database, catalogue, config, blocking=self._blocking)
+            self._snapshots = SnapshotReader(store)
+            self._tenant_reader = TenantReader(store, self._snapshots)
+            self._hub = Hub(self._tenant_reader)
+
+    @property
+    def store(self) -> Store:
+        return self._tenants.store
+
+    @property
+    def _tenants(self) -> TenantReader:
+        if self._tenant_reader is None:
+            raise InvalidConfiguration("This needs a catalogue. Pass one to the reader.")
+        return self._tenant_reader
 
     async def query(
         self,
@@ -59,8 +82,8 @@ class AsyncReader:
         started, store = time.perf_counter(), self.store
         targets = resolve(store.catalogue, store.config, selections)
         name = store.catalogue.tenant.text(tenant)
-        query = Query(self._observer, name, targets, caller, consumer, live)
-        bundle = await self._observer.retrying(query.answer)
+        query = Query(self._tenants, name, targets, caller, consumer, live)
+        bundle = await self._snapshots.retrying(query.answer)
         count, observe = _meters(bundle.read_source, bundle.fallback_reason)
         count()
         observe(time.perf_counter() - started)
@@ -71,19 +94,19 @@ class AsyncReader:
         catalogue = self.store.catalogue
 
         async def read() -> Document:
-            observation, permissions = await self.enter(tenant, caller)
-            targets = map(catalogue.resolve, await observation.selections())
+            snapshot, permissions = await self.enter(tenant, caller)
+            targets = map(catalogue.resolve, await snapshot.selections())
             allowed = [it.selection for it in targets if permissions.may_read(it)]
-            labels = labels_of(catalogue, observation.controls)
+            labels = labels_of(catalogue, snapshot.controls)
             scopes = {"", *(selection.scope for selection in allowed)}
             return {
                 "selections": [selection._asdict() for selection in allowed],
                 "labels": {scope: text for scope, text in labels.items() if scope in scopes},
                 "is_admin": permissions.is_admin,
-                "as_of": format_time(observation.at),
+                "as_of": format_time(snapshot.at),
             }
 
-        return await self._observer.retrying(read)
+        return await self._snapshots.retrying(read)
 
     async def history(
         self,
@@ -104,7 +127,7 @@ class AsyncReader:
             archive = Archive(store, *await self.enter(tenant, caller), targets)
             return await archive.page(limit, place)
 
-        return await self._observer.retrying(read)
+        return await self._snapshots.retrying(read)
 
     async def checkpoint(
         self, tenant: TenantId, checkpoint_id: str, selections: Selections = None, *, caller: Caller
@@ -117,7 +140,7 @@ class AsyncReader:
             archive = Archive(store, *await self.enter(tenant, caller), targets)
             return await archive.bundle(await archive.manifest(checkpoint_id), whole=True)
 
-        return await self._observer.retrying(read)
+        return await self._snapshots.retrying(read)
 
     async def export(
         self,
@@ -131,15 +154,18 @@ class AsyncReader:
     ) -> bytes:
         """For an admin: every scope, or those named, now, at one checkpoint or at all of them."""
         name = self.store.catalogue.tenant.text(tenant)
-        export = Export(self._observer, name, caller, format, selections, checkpoint_id, history)
-        return await self._observer.retrying(export.write)
+        export = Export(self._tenants, name, caller, format, selections, checkpoint_id, history)
+        return await self._snapshots.retrying(export.write)
 
     async def subscribe(
         self, tenant: TenantId, *, caller: Caller, after: str | None = None
     ) -> Subscription:
         """Authorises, then hears of every later change, and of those after the revision `after`."""
         name = self.store.catalogue.tenant.text(tenant)
-        return await self._observer.retrying(lambda: self._hub.subscribe(name, caller, after))
+        # A forked child has neither its parent's subscribers nor the thread that serves them.
+        if self._hub is None or self._hub.pid != os.getpid():
+            self._hub = Hub(self._tenants)
+        return await self._snapshots.retrying(partial(self._hub.subscribe, name, caller, after))
 
     async def notifications(
         self, tenant: TenantId, *, caller: Caller, after: str | None = None
@@ -155,32 +181,35 @@ class AsyncReader:
         """Asks the lease holder for work, as an admin. Poll the result with `job`."""
 
         name = await self.require_admin(tenant, caller)
-        job = await self._observer.retrying(lambda: jobs.submit(self.store, kind, name))
+        job = await self._snapshots.retrying(lambda: jobs.submit(self.store, kind, name))
         return jobs.public_job(job)
 
     async def job(self, tenant: TenantId, job_id: str, *, caller: Caller) -> Document:
         name = await self.require_admin(tenant, caller)
-        job = await self._observer.retrying(lambda: jobs.find_job(self.store, job_id))
+        job = await self._snapshots.retrying(lambda: jobs.find_job(self.store, job_id))
         if job is None or job["tenant"] != name:
             raise StatisticsUnavailable()
         return jobs.public_job(job)
 
     async def require_admin(self, tenant: TenantId, caller: Caller) -> str:
         """The tenant's spelling, for a caller who administers it."""
-        observation, permissions = await self._observer.retrying(lambda: self.enter(tenant, caller))
+        snapshot, permissions = await self._snapshots.retrying(lambda: self.enter(tenant, caller))
         permissions.require_admin()
-        return observation.controls.tenant
+        return snapshot.controls.tenant
 
-    async def enter(self, tenant: TenantId, caller: Caller) -> tuple[Observation, Permissions]:
+    async def enter(self, tenant: TenantId, caller: Caller) -> tuple[TenantSnapshot, Permissions]:
         """The tenant as it is now, for a caller who may know of it."""
         catalogue = self.store.catalogue
-        observation = await self._observer.observe(catalogue.tenant.text(tenant))
-        return observation, Permissions(catalogue, observation.controls, caller)
+        snapshot = await self._tenants.current(catalogue.tenant.text(tenant))
+        return snapshot, Permissions(catalogue, snapshot.controls, caller)
 
     async def close(self) -> None:
         """Ends all subscriptions and closes the change cursor. The client stays open."""
-        await self._hub.close()
-        await self._observer.close()
+        if self._hub and self._hub.pid == os.getpid():
+            await self._hub.close()
+        if self._tenant_reader:
+            await self._tenant_reader.close()
+        await self._snapshots.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -214,10 +243,16 @@ class Reader:
     """`AsyncReader` for a blocking client. Threads may share one."""
 
     def __init__(
-        self, database: AnyDatabase, catalogue: Catalogue, config: Config | None = None
+        self,
+        database: AnyDatabase,
+        catalogue: Catalogue | None = None,
+        config: Config | None = None,
     ) -> None:
         self._inner = _OnBlockingClient(database, catalogue, config)
-        self.store = self._inner.store
+
+    @property
+    def store(self) -> Store:
+        return self._inner.store
 
     query = _blocking(AsyncReader.query)
     describe = _blocking(AsyncReader.describe)

@@ -23,6 +23,7 @@ class Config(BaseSettings):
     read_retry_seconds: PositiveFloat = 15.0
     max_buffer_bytes: PositiveInt = 64 * MIB
     max_cache_bytes: PositiveInt = 256 * MIB
+    cache_check_seconds: PositiveFloat = 10.0
     max_live_calculations: PositiveInt = 2
     max_pending_entries: PositiveInt = 1_000
 
@@ -42,7 +43,7 @@ class Config(BaseSettings):
     max_fold_events: PositiveInt = 200_000
     max_fold_bytes: PositiveInt = 128 * MIB
     max_fold_rows: PositiveInt = 20_000
-    min_skip_events: PositiveInt = 10_000
+    max_recount_documents: PositiveInt = 250_000
     max_row_buckets: PositiveInt = 50_000
     max_row_bytes: PositiveInt = 8 * MIB
     audit_hours: PositiveFloat = 24.0

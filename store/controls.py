@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import bson
 
@@ -15,26 +15,15 @@ from truetally.core.errors import (
 from truetally.core.footprint import CODEC
 from truetally.core.keys import digest, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle, worst
-from truetally.core.times import ClusterTime, from_timestamp
+from truetally.core.times import ClusterTime
 from truetally.mongo.queries import Document, read_at
-from truetally.store.schema import check_format
+from truetally.store.control import Build, check_format, fleet_changed_at
+from truetally.store.position import Position, with_position
 from truetally.store.store import Store
 from truetally.store.switches import Switches
-from truetally.store.tenants import OVER_CAPACITY, Build, TenantState
+from truetally.store.tenants import OVER_CAPACITY, TenantState
 
-
-class Position(NamedTuple):
-    """Every event through `time` is folded. It is None while the stream is being restarted."""
-
-    time: ClusterTime | None
-    token: Document | None
-    controls_changed: ClusterTime
-
-    @classmethod
-    def parse(cls, document: Document | None) -> "Position":
-        get = (document or {}).get
-        time = from_timestamp(get("time")) or None
-        return cls(time, get("token"), from_timestamp(get("controls_changed")))
+POSITION_ROLE = "stream"
 
 
 class Controls:
@@ -45,7 +34,8 @@ class Controls:
         self.switches = Switches.parse(documents.get("switches"))
         self.flags = self.switches.flags(catalogue)
         self.build = Build.parse(documents.get("build"))
-        self.position = Position.parse(documents.get("position"))
+        self.position = Position.parse(documents.get(POSITION_ROLE)).times.get(store.prefix)
+        self.fleet_changed_at = fleet_changed_at(documents.get("revision"))
         self.state = TenantState.parse(store, self.build, documents.get("tenant"))
         self.revisions = documents.get("revisions", {})
         self.settings_document = documents.get("settings")
@@ -131,5 +121,10 @@ async def read_controls(store: Store, tenant: str, at: ClusterTime) -> Controls:
     for role, collection, key in parts:
         tagged = [{"$match": {"_id": key}}, {"$project": {"_id": role, "document": "$$ROOT"}}]
         pipeline.append({"$unionWith": {"coll": collection.name, "pipeline": tagged}})
+    pipeline.append(with_position({"_id": POSITION_ROLE, "document": "$$ROOT"}))
     found = await read_at(store.control, pipeline, at)
     return Controls(store, tenant, {it["_id"]: it["document"] for it in found})
+
+
+async def current_controls(store: Store, tenant: str) -> Controls:
+    return await read_controls(store, tenant, await store.now())

@@ -22,9 +22,8 @@ from truetally.core.selection import Selection, scope_of
 from truetally.core.times import SECOND, parse_time
 from truetally.mongo.queries import Document
 from truetally.store.config import KIB, MIB
+from truetally.store.control import FORMAT_VERSION, READABLE_FORMATS
 from truetally.store.controls import Controls
-from truetally.store.observation import Observation
-from truetally.store.schema import FORMAT_VERSION
 from truetally.store.store import Store
 
 Reason = Literal["compacted", "damaged", "incompatible"]
@@ -64,12 +63,6 @@ class Packed(NamedTuple):
 def canonical(target: Target) -> Selection:
     """The one spelling under which a selection is stored."""
     return Selection(target.selection.metric, scope_of(target.metric.kind, target.arguments))
-
-
-async def every_target(catalogue: Catalogue, observation: Observation) -> list[Target]:
-    """Whatever the catalogue can list, and its overview."""
-    overview = map(canonical, observation.controls.overview)
-    return list(map(catalogue.resolve, dict.fromkeys([*await observation.selections(), *overview])))
 
 
 def labels_of(catalogue: Catalogue, controls: Controls) -> dict[str, str]:
@@ -160,7 +153,7 @@ def fault(manifest: Document) -> Reason | None:
     """Why the manifest cannot be read. Its pages are checked as they are loaded."""
     if manifest.get("compacted"):
         return "compacted"
-    if manifest.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if manifest.get("format_version", FORMAT_VERSION) not in READABLE_FORMATS:
         return "incompatible"
     return None if manifest.get("digest") == seal(manifest) else "damaged"
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 from pymongo import ReturnDocument
 
 from truetally.mongo.driver import maybe_await
-from truetally.mongo.queries import Document
+from truetally.mongo.queries import Document, listed
 from truetally.store.store import Store
 
 UNFINISHED = {"state": {"$in": ["queued", "running"]}}
@@ -29,6 +29,12 @@ async def submit(store: Store, kind: str, tenant: str | None, **options: Any) ->
 async def find_job(store: Store, job_id: str) -> Document | None:
     job: Document | None = await maybe_await(store.jobs.find_one({"_id": {"$eq": job_id}}))
     return job
+
+
+async def unfinished_jobs(store: Store, only: str | None) -> list[Document]:
+    """Oldest first."""
+    selector = {**UNFINISHED, **({"_id": only} if only else {})}
+    return await listed(store.jobs.find(selector, sort=[("created_at", 1)]))
 
 
 async def update_job(store: Store, job_id: str, **fields: Any) -> bool:

@@ -1,123 +1,100 @@
-"""The projector's lease. Expiry is by the server's clock; safety rests on the generation alone."""
+"""The projector's lease: one for the database, whatever catalogues and rollups it has."""
 
-import logging
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
-from pymongo import ReturnDocument
-from pymongo.errors import DuplicateKeyError, OperationFailure
+from pymongo.errors import DuplicateKeyError, ExecutionTimeout
 
+from truetally.mongo import lease
 from truetally.mongo.driver import maybe_await
-from truetally.mongo.failures import Code
 from truetally.mongo.queries import Document, Session
-from truetally.store.store import Store
+from truetally.store import position
+from truetally.store.store import DatabaseStore
 
-log = logging.getLogger("truetally.projector")
-
-_LEASE = {"_id": "projector"}
-# Each also covers the wait for a majority, which may be far away.
-_FENCE_PATIENCE_MS = (250, 500, 1_000, 2_000, 4_000)
+_LEASE = {"_id": "lease"}
 # The rest of a lease period is the successor's, to notice the expiry and take over.
 _HELD_SHARE = 0.8
 # Killed leaders' sessions are remembered through this many takeovers.
 _SESSIONS_KEPT = 4
 
 
-def _expiry(store: Store) -> Document:
-    return {"$add": ["$$NOW", int(store.config.lease_seconds * _HELD_SHARE * 1000)]}
+class Holder(NamedTuple):
+    """`catalogues` are the prefixes of those that it folds. A command holds the lease briefly."""
+
+    name: str
+    catalogues: Sequence[str] = ()
+    is_daemon: bool = False
+
+    def may_take_from(self, other: "Holder") -> bool:
+        """A command does not wait for a daemon that could never do its job."""
+        is_unserved = other.is_daemon and not set(self.catalogues) <= set(other.catalogues)
+        return other.name == self.name or (is_unserved and not self.is_daemon)
 
 
-async def acquire(store: Store, holder: str, session: Session) -> int | None:
-    """Takes the lease if it is free, and returns the new generation.
+async def read_holder(store: DatabaseStore) -> Holder | None:
+    held = {**_LEASE, "$expr": {"$not": lease.HAS_EXPIRED}}
+    found = await maybe_await(store.projector.find_one(held))
+    return Holder(found["holder"], found["catalogues"], found["is_daemon"]) if found else None
+
+
+async def current_holder(store: DatabaseStore) -> str | None:
+    holder = await read_holder(store)
+    return holder.name if holder else None
+
+
+async def acquire(store: DatabaseStore, holder: Holder, session: Session) -> int | None:
+    """Takes the lease if it can be had, and returns the new fencing token.
 
     `session` is the one that the holder runs its transactions in. It is recorded here, where no
     transaction writes, so that a successor can end a transaction that the holder died in.
     """
-    if await current_holder(store) not in (None, holder):
+    current = await read_holder(store)
+    if current and not holder.may_take_from(current):
         return None
-    position = await maybe_await(store.control.find_one({"_id": "position"})) or {}
     with suppress(DuplicateKeyError):
-        await maybe_await(store.leases.update_one(_LEASE, {"$setOnInsert": {"holder": None}}, True))
+        vacant = {"$setOnInsert": {"holder": None}}
+        await maybe_await(store.projector.update_one(_LEASE, vacant, upsert=True))
+    # Counting from 1 again after a drop would repeat the token of a leader that still runs.
+    above = {"$max": [(await position.read_position(store)).fencing_token, {"$toLong": "$$NOW"}]}
     sessions = {"$concatArrays": [{"$ifNull": ["$sessions", []]}, [session.session_id]]}
-    # Counting from 1 again after a drop would repeat the generation of a leader that still runs.
-    last = {"$ifNull": ["$generation", {"$toLong": "$$NOW"}]}
-    taken = {
-        "holder": {"$literal": holder},
-        "generation": {"$add": [{"$max": [last, position.get("generation", 0)]}, 1]},
-        "expires_at": _expiry(store),
+    fields = {
+        **lease.taking(_held_seconds(store), above),
+        "holder": {"$literal": holder.name},
+        "catalogues": {"$literal": list(holder.catalogues)},
+        "is_daemon": holder.is_daemon,
         "sessions": {"$slice": [sessions, -_SESSIONS_KEPT]},
     }
-    free = {**_LEASE, "$or": [{"holder": holder}, {"$expr": {"$lte": ["$expires_at", "$$NOW"]}}]}
-    lease = await maybe_await(
-        store.leases.find_one_and_update(
-            free, [{"$set": taken}], return_document=ReturnDocument.AFTER
-        )
-    )
-    return lease["generation"] if lease and await _take_over(store, lease, session) else None
+    free: Document = {"holder": current.name} if current else {"$expr": lease.HAS_EXPIRED}
+    taken = await lease.update(store.projector, {**_LEASE, **free}, fields)
+    return taken["generation"] if taken and await _take_over(store, taken, session) else None
 
 
-async def _take_over(store: Store, lease: Document, session: Session) -> bool:
-    holder, generation = lease["holder"], lease["generation"]
-    earlier = [it for it in lease["sessions"] if it != session.session_id]
-    for patience_ms in _FENCE_PATIENCE_MS:
-        await _kill(store, earlier)
-        if await _fence(store, generation, patience_ms):
-            break
-        if not await renew(store, holder, generation):
-            return False
-    else:
-        return False  # The holder's next election takes it up again.
-    if earlier:
-        # A driver reuses session ids, so a later kill could hit unrelated work.
-        held = _held(holder, generation)
-        await maybe_await(
-            store.leases.update_one(held, {"$set": {"sessions": [session.session_id]}})
-        )
-    return True
-
-
-async def _fence(store: Store, generation: int, patience_ms: int) -> bool:
-    """From this write on, every earlier holder's commit fails."""
-    position = {"_id": "position"}
-    update = {"$max": {"generation": generation}}
+async def _take_over(store: DatabaseStore, taken: Document, session: Session) -> bool:
+    earlier = [it for it in taken["sessions"] if it != session.session_id]
+    fence = partial(position.fence, store, taken["generation"])
     try:
-        await maybe_await(
-            store.control.find_one_and_update(position, update, maxTimeMS=patience_ms)
-        )
-    except OperationFailure as error:
-        if error.code != Code.MAX_TIME_EXPIRED:
-            raise
-        return False
-    return True
+        await lease.despite_transactions(store.projector, earlier, fence)
+    except ExecutionTimeout:
+        return False  # The holder's next election takes it up again.
+    # A driver reuses session ids, so a later kill could hit unrelated work.
+    fields = {"sessions": [session.session_id], "expires_at": lease.expiry(_held_seconds(store))}
+    return await lease.update(store.projector, _held(taken["generation"]), fields) is not None
 
 
-async def _kill(store: Store, sessions: list[Document]) -> None:
-    # With an empty list, the command would end every session of this user.
-    if sessions:
-        try:
-            await maybe_await(store.client.admin.command("killSessions", sessions))
-        except OperationFailure as error:
-            # Some hosted servers refuse the command. The transaction then ends at its lifetime.
-            log.warning("cannot end an earlier leader's transaction", extra={"error": str(error)})
+async def renew(store: DatabaseStore, fencing_token: int) -> bool:
+    renewed = await lease.renew(store.projector, _held(fencing_token), _held_seconds(store))
+    return renewed is not None
 
 
-def _held(holder: str, generation: int) -> Document:
-    return {**_LEASE, "holder": holder, "generation": generation}
+async def release(store: DatabaseStore, fencing_token: int) -> None:
+    await lease.release(store.projector, _held(fencing_token), sessions=[])
 
 
-async def renew(store: Store, holder: str, generation: int) -> bool:
-    held = _held(holder, generation)
-    result = await maybe_await(
-        store.leases.update_one(held, [{"$set": {"expires_at": _expiry(store)}}])
-    )
-    return bool(result.matched_count)
+def _held(fencing_token: int) -> Document:
+    return {**_LEASE, "generation": fencing_token}
 
 
-async def release(store: Store, holder: str, generation: int) -> None:
-    held = _held(holder, generation)
-    await maybe_await(store.leases.update_one(held, {"$unset": {"expires_at": "", "sessions": ""}}))
-
-
-async def current_holder(store: Store) -> str | None:
-    held = {**_LEASE, "$expr": {"$gt": ["$expires_at", "$$NOW"]}}
-    lease = await maybe_await(store.leases.find_one(held))
-    return lease and str(lease["holder"])
+def _held_seconds(store: DatabaseStore) -> float:
+    return store.config.lease_seconds * _HELD_SHARE

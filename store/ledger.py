@@ -79,6 +79,15 @@ async def settle(
         await maybe_await(store.ledger.bulk_write(writes, session=session))
 
 
+async def visible_at(store: Store, ids: Sequence[object], at: ClusterTime) -> list[object]:
+    """Those of the entries that a snapshot holds."""
+    found = []
+    for start in range(0, len(ids), 1000):
+        chosen = {"_id": {"$in": ids[start : start + 1000]}}
+        found += await read_at(store.ledger, [{"$match": chosen}, {"$project": {"_id": 1}}], at)
+    return [entry["_id"] for entry in found]
+
+
 async def settle_visible(store: Store, at: ClusterTime) -> None:
     """Settles exactly the entries that a skip to `at` passes over."""
     pipeline: list[Document] = [{"$match": {"pending": {"$gte": ""}}}, {"$project": {"_id": 1}}]

@@ -16,6 +16,7 @@ def seconds(name: str, meaning: str, *labels: str) -> Histogram:
 READS = counter("reads", "Bundles answered", "source", "reason")
 READ_SECONDS = seconds("read", "Time to answer a bundle", "source")
 SHADOW_COMPARISONS = counter("shadow_comparisons", "Shadow reads", "result")
+CACHE_CHECKS = counter("cache_checks", "Cached tenants compared with the stored rows", "result")
 
 HOOK_SECONDS = seconds("hook_write", "Time of a hooked write")
 DUPLICATES = counter("duplicate_operations", "Repeated operations answered from their receipt")

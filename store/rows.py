@@ -1,6 +1,6 @@
 """Stored rows: one document per (tenant, family, row, partition), holding its buckets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -8,15 +8,22 @@ from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 
 from truetally.core.deltas import RowId
 from truetally.core.keys import Buckets, add_buckets, decode_key
+from truetally.core.times import ClusterTime
 from truetally.mongo.driver import maybe_await
-from truetally.mongo.queries import Document, Session, listed
+from truetally.mongo.queries import Document, Session, listed, read_at
 from truetally.store.config import Config
+from truetally.store.position import Position, with_position
 from truetally.store.store import Store
 
 _INT64 = 1 << 63
 _BYTES_PER_BUCKET = 10
 # An id can take 10 kB, and a command 16 MB.
 _IDS_PER_FIND = 1_000
+# No family's name can start with it.
+_STAGED = "~"
+
+# Each row's buckets, and whether all of it could be read.
+StoredRows = dict[RowId, tuple[Buckets, bool]]
 
 
 class Applied(NamedTuple):
@@ -39,6 +46,15 @@ def rows_of(*prefix: str) -> Document:
     """The filter for the rows of a tenant, or of one family of it."""
     start = orjson.dumps(prefix).decode()[:-1]
     return {"_id": {"$gt": start + ",", "$lt": start + "-"}}
+
+
+def staged(family: str) -> str:
+    """The name under which a recount in ranges keeps the family's rows so far."""
+    return _STAGED + family
+
+
+def unstaged(family: str) -> str:
+    return family.removeprefix(_STAGED)
 
 
 def buckets_of(document: Document | None) -> tuple[Buckets, bool]:
@@ -80,15 +96,60 @@ def _parts(key: str) -> list[Any]:
         return [key]
 
 
-async def add_to_rows(store: Store, session: Session, moves: Mapping[RowId, Buckets]) -> Applied:
+def _parsed(documents: Iterable[Document]) -> StoredRows:
+    return {row_id(document): buckets_of(document) for document in documents}
+
+
+async def read_rows(
+    store: Store, rows: Sequence[RowId], at: ClusterTime
+) -> tuple[StoredRows, ClusterTime | None]:
+    """Those of the rows that exist, and the position that they stand for."""
+    found: dict[str, Document] = {}
+    for start in range(0, len(rows), _IDS_PER_FIND):
+        ids = list(map(document_id, rows[start : start + _IDS_PER_FIND]))
+        pipeline = [{"$match": {"_id": {"$in": ids}}}, with_position({"times": 1})]
+        found.update({it["_id"]: it for it in await read_at(store.rows, pipeline, at)})
+    position = Position.parse(found.pop("position", None)).times.get(store.prefix)
+    return _parsed(found.values()), position
+
+
+async def read_families(
+    store: Store, tenant: str, families: Iterable[str], at: ClusterTime
+) -> StoredRows:
+    selector = {"$or": [rows_of(tenant, name) for name in families]}
+    return _parsed(await read_at(store.rows, [{"$match": selector}], at))
+
+
+async def read_page(
+    store: Store, tenant: str, family: str, after: RowId | None, size: int, at: ClusterTime
+) -> StoredRows:
+    """The family's next rows in the order of `document_id`. `after` may be of another family."""
+    selector = rows_of(tenant, family)
+    if after:
+        selector["_id"]["$gt"] = document_id(after._replace(family=family))
+    pipeline: list[Document] = [{"$match": selector}, {"$sort": {"_id": 1}}, {"$limit": size}]
+    return _parsed(await read_at(store.rows, pipeline, at))
+
+
+async def delete_staged(store: Store, session: Session, tenant: str) -> bool:
+    """Deletes as many of the tenant's staged rows as fit a transaction. False if none was left."""
+    start = orjson.dumps([tenant, _STAGED]).decode()[:-2]
+    selector = {"_id": {"$gt": start, "$lt": start[:-1] + chr(ord(_STAGED) + 1)}}
+    found = await listed(store.rows.find(selector, ["_id"], limit=_IDS_PER_FIND, session=session))
+    ids = {"_id": {"$in": [it["_id"] for it in found]}}
+    await maybe_await(store.rows.delete_many(ids, session=session))
+    return bool(found)
+
+
+async def add_to_rows(store: Store, session: Session, deltas: Mapping[RowId, Buckets]) -> Applied:
     """Only the lease holder calls this. Reading first keeps the ceilings exact."""
-    ids = {document_id(row): row for row in moves}
+    ids = {document_id(row): row for row in deltas}
     stored = {it["_id"]: it for it in await _find(store, session, list(ids))}
     applied = Applied(set(), set())
     writes: list[Any] = []
     for key, row in ids.items():
         buckets, whole = buckets_of(stored.get(key))
-        add_buckets(buckets, moves[row])
+        add_buckets(buckets, deltas[row])
         selector = {"_id": key}
         if not whole:
             applied.damaged.add(row[:2])
@@ -98,10 +159,10 @@ async def add_to_rows(store: Store, session: Session, moves: Mapping[RowId, Buck
             writes.append(DeleteOne(selector))
         elif key not in stored:
             writes.append(InsertOne({**selector, "buckets": buckets}))
-        elif not whole or len(buckets) <= 4 * len(moves[row]):
+        elif not whole or len(buckets) <= 4 * len(deltas[row]):
             writes.append(ReplaceOne(selector, {"buckets": buckets}))
-        elif moves[row]:
-            writes.append(UpdateOne(selector, _patch(buckets, moves[row])))
+        elif deltas[row]:
+            writes.append(UpdateOne(selector, _patch(buckets, deltas[row])))
     if writes:
         await maybe_await(store.rows.bulk_write(writes, ordered=False, session=session))
     return applied

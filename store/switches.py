@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from bson import ObjectId
-
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidCatalogue, InvalidCommand
 from truetally.core.family import check_name
@@ -13,6 +11,7 @@ from truetally.core.lifecycle import FallbackReason
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session
 from truetally.store import metrics
+from truetally.store.control import start_builds
 from truetally.store.store import Store
 from truetally.store.tenants import invalidate
 from truetally.store.transactions import transact
@@ -75,11 +74,6 @@ async def read_switches(store: Store, session: Session | None = None) -> Switche
     )
 
 
-def new_eras(families: Iterable[str]) -> Document:
-    """The `$set` for the build document that makes these families Stale for every tenant."""
-    return {f"eras.{name}": ObjectId() for name in families}
-
-
 async def set_switch(store: Store, name: str, on: bool) -> None:
     _check_switch(store.catalogue, name)
 
@@ -93,16 +87,21 @@ async def set_switch(store: Store, name: str, on: bool) -> None:
         # Folding stops, so the rows from before must never be served again.
         kind, _, family = name.partition(":")
         if kind == "write":
-            build = await maybe_await(store.control.find_one({"_id": "build"}, session=session))
-            eras = new_eras([family] if family else {*build["eras"], *store.catalogue.definitions})
-            await maybe_await(
-                store.control.update_one({"_id": "build"}, {"$set": eras}, session=session)
-            )
+            await start_builds(store, session, [family] if family else None)
         if kind == "all-projects":
             await invalidate(store, session, {"allowed": None}, "disabled")
 
     await transact(store, work)
     metrics.SWITCH_CHANGES.inc()
+
+
+async def restore_switches(store: Store, earlier: Switches) -> None:
+    """A switch that has been set since stays."""
+    merged = {
+        "values": {"$mergeObjects": [{"$literal": earlier.values}, "$values"]},
+        "mode_epoch": {"$max": ["$mode_epoch", earlier.mode_epoch + 1]},
+    }
+    await maybe_await(store.control.update_one({"_id": "switches"}, [{"$set": merged}]))
 
 
 async def allow(store: Store, tenants: Iterable[str] | None) -> list[str]:

@@ -1,40 +1,27 @@
 """A tenant's control document: its allowlist entry, family states, fences and hidden partitions."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from truetally.core.lifecycle import TRANSITIONS, Lifecycle, Step
-from truetally.core.times import ClusterTime, from_timestamp
+from pymongo import UpdateOne
+
+from truetally.core.lifecycle import FOLDED, TRANSITIONS, Lifecycle, Step
+from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, listed
+from truetally.store.control import Build, read_build
 from truetally.store.store import Store
 
 OVER_CAPACITY = "capacity"
 
 
-class Build(NamedTuple):
-    """What the rows of all tenants are built from.
-
-    A family's rows count only in its current era, so one write makes it Stale everywhere.
-    """
-
-    definitions: dict[str, str]
-    eras: dict[str, object]
-    identity: Document | None
-    cause: str | None
-
-    @classmethod
-    def parse(cls, document: Document | None) -> "Build":
-        get = (document or {}).get
-        return cls(get("definitions", {}), get("eras", {}), get("identity"), get("cause"))
-
-
 class FamilyState(NamedTuple):
     lifecycle: Lifecycle
-    epoch: int = 0
-    # Changes at or below the floor are in the rows already, even if the position is behind it.
-    floor: ClusterTime = 0
+    # Rises with every step, so that a reconcile applies once, and only to the rows that it read.
+    version: int = 0
+    # When its recount began. It stands in for the last change until there is one.
+    claimed_at: ClusterTime = 0
     cause: str | None = None
 
 
@@ -63,6 +50,13 @@ class TenantState:
         fences = [Fence(it["operation"], it["families"], it["effect"]) for it in get("fences", [])]
         return cls(get("allowed"), families, fences, get("hidden", []))
 
+    def has_versions(self, versions: Mapping[str, int]) -> bool:
+        """Whether these families are being folded, and have taken no step since."""
+        states = ((self.families.get(name), version) for name, version in versions.items())
+        return all(
+            it and it.lifecycle in FOLDED and it.version == version for it, version in states
+        )
+
 
 def _family_state(stored: Document | None, build: Build, name: str, definition: str) -> FamilyState:
     if stored is None:
@@ -70,21 +64,90 @@ def _family_state(stored: Document | None, build: Build, name: str, definition: 
     lifecycle, cause = Lifecycle(stored["lifecycle"]), stored.get("cause")
     if build.definitions.get(name) != definition:
         lifecycle, cause = Lifecycle.INCOMPATIBLE, "definition"
-    elif lifecycle != Lifecycle.STALE and stored.get("era") != build.eras.get(name):
+    elif lifecycle != Lifecycle.STALE and stored.get("era") != build.ids.get(name):
         lifecycle, cause = Lifecycle.STALE, build.cause
-    return FamilyState(lifecycle, stored["epoch"], from_timestamp(stored.get("floor")), cause)
+    return FamilyState(lifecycle, stored["epoch"], from_timestamp(stored.get("claimed_at")), cause)
 
 
-async def read_build(store: Store, session: Session | None = None) -> Build:
-    return Build.parse(await maybe_await(store.control.find_one({"_id": "build"}, session=session)))
+async def read_states(
+    store: Store, tenants: Collection[str], session: Session
+) -> dict[str, TenantState | None]:
+    """Of those that have a document. It is None where that is damaged."""
+    build, states = await read_build(store, session), dict[str, TenantState | None]()
+    for document in await listed(store.tenants.find(_named(tenants), session=session)):
+        try:
+            states[document["_id"]] = TenantState.parse(store, build, document)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            states[document["_id"]] = None
+    return states
 
 
-async def read_tenants(
-    store: Store, selector: Document, session: Session | None = None
-) -> dict[str, TenantState]:
-    build = await read_build(store, session)
-    documents = await listed(store.tenants.find(selector, session=session))
-    return {it["_id"]: TenantState.parse(store, build, it) for it in documents}
+async def has_versions(
+    store: Store, session: Session, tenant: str, versions: Mapping[str, int]
+) -> bool:
+    state = (await read_states(store, [tenant], session)).get(tenant)
+    return state is not None and state.has_versions(versions)
+
+
+async def forget_families(store: Store, session: Session, tenants: Collection[str]) -> None:
+    update = {"$unset": {"families": ""}}
+    await maybe_await(store.tenants.update_many(_named(tenants), update, session=session))
+
+
+async def register(store: Store, session: Session, tenants: Collection[str]) -> None:
+    """Gives each a document that leaves the decision to the wildcard."""
+    writes = [UpdateOne({"_id": it}, {"$set": {"allowed": None}}, upsert=True) for it in tenants]
+    await maybe_await(store.tenants.bulk_write(writes, session=session))
+
+
+async def claim(
+    store: Store, session: Session, tenant: str, build_ids: Mapping[str, object], at: ClusterTime
+) -> None:
+    """Makes these families Rebuilding, each in its build."""
+    update = transition("claim", build_ids, claimed_at=to_timestamp(at))
+    update["$set"].update({f"families.{name}.era": it for name, it in build_ids.items()})
+    await maybe_await(store.tenants.update_one({"_id": tenant}, update, True, session=session))
+
+
+async def take_step(
+    store: Store, session: Session, tenant: str, step: Step, families: Iterable[str]
+) -> None:
+    update = transition(step, families)
+    await maybe_await(store.tenants.update_one({"_id": tenant}, update, session=session))
+
+
+async def find_unfresh(store: Store, families: Collection[str], wildcard: bool) -> list[str]:
+    """The enabled tenants for which one of these families is not Fresh."""
+    build = await read_build(store)
+    signs: list[Document] = []
+    for name in families:
+        signs.append({f"families.{name}.lifecycle": {"$ne": Lifecycle.FRESH.value}})
+        signs.append({f"families.{name}.era": {"$ne": build.ids.get(name)}})
+    if not signs:
+        return []
+    allowed = [True, None] if wildcard else [True]
+    selector = {"_id": {"$type": "string"}, "allowed": {"$in": allowed}, "$or": signs}
+    return [it["_id"] for it in await listed(store.tenants.find(selector, {"_id": 1}))]
+
+
+async def read_allowlist(store: Store) -> dict[str, bool]:
+    entries = {"_id": {"$type": "string"}, "allowed": {"$type": "bool"}}
+    found = await listed(store.tenants.find(entries, {"allowed": 1}))
+    return {it["_id"]: it["allowed"] for it in found}
+
+
+async def restore_allowlist(store: Store, allowlist: Mapping[str, bool]) -> None:
+    """An entry that exists stays."""
+    writes = [
+        UpdateOne({"_id": it}, [{"$set": {"allowed": {"$ifNull": ["$allowed", on]}}}], True)
+        for it, on in allowlist.items()
+    ]
+    if writes:
+        await maybe_await(store.tenants.bulk_write(writes, ordered=False))
+
+
+def _named(tenants: Collection[str]) -> Document:
+    return {"_id": {"$in": list(tenants)}}
 
 
 def transition(step: Step, families: Iterable[str], **fields: object) -> Document:
@@ -110,3 +173,13 @@ async def invalidate(
         families = {*store.catalogue.definitions, *(await read_build(store, session)).definitions}
     update = transition("invalidate", families, cause=cause)
     await maybe_await(store.tenants.update_many(selector, update, session=session))
+
+
+async def invalidate_tenants(
+    store: Store,
+    session: Session,
+    tenants: Collection[str],
+    cause: str,
+    families: Iterable[str] | None = None,
+) -> None:
+    await invalidate(store, session, _named(tenants), cause, families)

@@ -17,7 +17,7 @@ from truetally.projector.upkeep.script import as_script
 )
 @with_app
 def init(app: App, only_print: bool) -> None:
-    """Create the collections, indexes and image settings. Safe to repeat."""
+    """Create the collections and indexes. Safe to repeat."""
     admin = Admin(*app.parts)
     if only_print:
         plan = admin.setup_plan()

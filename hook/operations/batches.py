@@ -77,7 +77,7 @@ def drain(
     """Runs batches until nothing matches. `change` makes the given ids match no more."""
     store = worker.store
     limit = min(most or store.config.batch_documents, store.config.batch_documents)
-    pipeline = [{"$match": selector}, {"$limit": limit}, SIZED_IDS]
+    pipeline: list[Document] = [{"$match": selector}, {"$limit": limit}, SIZED_IDS]
 
     def batch(session: Session) -> int:
         cursor = store.source.aggregate(pipeline, session, collation=SIMPLE, batchSize=limit + 1)

@@ -28,8 +28,8 @@ from truetally.projector.history.compaction import compact
 from truetally.projector.history.drafts import Draft, draft
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
-from truetally.store import clock, history, metrics
-from truetally.store.controls import Controls, read_controls
+from truetally.store import history, metrics
+from truetally.store.controls import Controls, current_controls
 from truetally.store.store import Store
 
 CHECKPOINTS = metrics.counter("checkpoints", "Checkpoint builds", "trigger", "result")
@@ -81,7 +81,7 @@ def settle(
         isolated("checkpoint", tenant),
         suppress(StatisticsInclusionRecalculationInProgress, StatisticsUnavailable),
     ):
-        controls = current_controls(leader.store, tenant)
+        controls = run_sync(current_controls(leader.store, tenant))
         wanted = controls.revisions.get("history", {}).get("wanted")
         trigger = _owed(controls) or ("daily" if daily else None)
         if trigger is None:
@@ -122,10 +122,6 @@ def compact_history(leader: Leader, tenant: str, now: datetime) -> None:
         COMPACTED.inc(leader.transact(partial(compact, leader.store, tenant, now)))
 
 
-def current_controls(store: Store, tenant: str) -> Controls:
-    return run_sync(read_controls(store, tenant, run_sync(clock.now(store))))
-
-
 def _take(
     leader: Leader, tenant: str, trigger: str, now: datetime, wanted: Document | None
 ) -> Draft:
@@ -133,7 +129,7 @@ def _take(
     with _measured(trigger):
         built = draft(store, tenant, trigger, now)
         # A project that was deleted and purged during the build must stay purged.
-        if not current_controls(store, tenant).is_current:
+        if not run_sync(current_controls(store, tenant)).is_current:
             raise StatisticsUnavailable()
 
         def commit(session: Session) -> int:
@@ -164,7 +160,7 @@ def _measured(trigger: str) -> Iterator[None]:
 
 def _pass_over(store: Store, controls: Controls, wanted: Document | None, session: Session) -> None:
     """A deleted or disabled tenant costs nothing more until it changes again."""
-    seen = _seen(store, controls.position.time or 0, sorted(controls.flags))
+    seen = _seen(store, controls.position or 0, sorted(controls.flags))
     _note(store, controls.tenant, seen, session)
     _strike(store, controls.tenant, wanted, session)
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 from pymongo import ReplaceOne
 
 from truetally.core.keys import digest, to_json
+from truetally.core.lifecycle import Unprovable
 from truetally.core.times import ClusterTime, format_time
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
+from truetally.reader.snapshots import SnapshotReader
+from truetally.reader.tenant_snapshot import TenantSnapshot
+from truetally.reader.tenants import TenantReader
 from truetally.store import history
-from truetally.store.feed import Unprovable
-from truetally.store.observation import Observation
-from truetally.store.observer import Observer
-from truetally.store.schema import FORMAT_VERSION
+from truetally.store.control import FORMAT_VERSION
 from truetally.store.store import Store
 
 # With `source_revision`, what must be equal for a checkpoint to repeat the one before.
@@ -43,14 +44,14 @@ class Draft(NamedTuple):
 
 
 def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
-    observation, blocks = run_sync(_observe(store, tenant))
-    controls, folded_at = observation.controls, observation.snapshot.folded_at
+    snapshot, blocks = run_sync(_read_blocks(store, tenant))
+    controls, folded_at = snapshot.controls, snapshot.cached.folded_at
     packed = history.pack(store, controls, blocks)
     manifest = {
-        "_id": digest(to_json([tenant, observation.at])),
+        "_id": digest(to_json([tenant, snapshot.at])),
         "tenant": tenant,
-        "as_of": format_time(observation.at),
-        "source_revision": format_time(observation.source_revision),
+        "as_of": format_time(snapshot.at),
+        "source_revision": format_time(snapshot.source_revision),
         "projection_revision": format_time(folded_at) if folded_at else None,
         "mode_epoch": controls.switches.mode_epoch,
         "catalogue_version": store.catalogue.version,
@@ -66,9 +67,7 @@ def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
     stored = history.pages(store).find({"_id": {"$in": list(packed.pages)}})
     whole = {page["_id"] for page in stored if history.is_whole(tenant, page)}
     lacking = {name: data for name, data in packed.pages.items() if name not in whole}
-    return Draft(
-        repeated or manifest, not repeated, lacking, observation.at, sorted(controls.flags)
-    )
+    return Draft(repeated or manifest, not repeated, lacking, snapshot.at, sorted(controls.flags))
 
 
 def _repeats(manifest: Document, newest: Document) -> bool:
@@ -78,17 +77,16 @@ def _repeats(manifest: Document, newest: Document) -> bool:
     return manifest["source_revision"] in (newest["source_revision"], manifest["as_of"])
 
 
-async def _observe(store: Store, tenant: str) -> tuple[Observation, list[Document]]:
+async def _read_blocks(store: Store, tenant: str) -> tuple[TenantSnapshot, list[Document]]:
     """The cursor lives for one build. The projector may use one even where readers may not."""
-    config = store.config.model_copy(update={"writers": "any"})
-    observer = Observer(Store(store.database, store.catalogue, config))
+    snapshots = SnapshotReader(store)
     try:
-        observation = await observer.observe(tenant)
+        snapshot = await TenantReader(store, snapshots, uses_stream=True).current(tenant)
     finally:
-        await observer.close()
-    observation.controls.refuse_rewrites(store.catalogue.families)
-    targets = await history.every_target(store.catalogue, observation)
+        await snapshots.close()
+    snapshot.controls.refuse_rewrites(store.catalogue.families)
+    targets = await snapshot.every_target()
     try:
-        return observation, await observation.stored_blocks(targets)
+        return snapshot, await snapshot.stored_blocks(targets)
     except Unprovable:
-        return observation, await observation.live_blocks(targets)
+        return snapshot, await snapshot.live_blocks(targets)

@@ -8,6 +8,7 @@ from truetally.mongo.queries import Document
 from truetally.projector.history import checkpoints
 from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
+from truetally.store.controls import current_controls
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY
@@ -63,7 +64,7 @@ class Sweep:
 
     def _compact(self, tenant: str, now: datetime) -> None:
         store = self._store
-        if checkpoints.current_controls(store, tenant).is_current:
+        if run_sync(current_controls(store, tenant)).is_current:
             checkpoints.compact_history(self._leader, tenant, now)
             return
         # A deleted project keeps all that it has, for as long as it can be restored.

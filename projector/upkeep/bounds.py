@@ -31,7 +31,6 @@ _BYTES = {"$bsonSize": "$$ROOT"}
 
 BOUNDS = {
     "control": Bound("A fixed set of documents"),
-    "leases": Bound("One document"),
     "tenants": Bound("One document a project"),
     "revisions": Bound("One document a project"),
     "rows": Bound(

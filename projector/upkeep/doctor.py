@@ -11,8 +11,12 @@ from truetally.mongo.failures import NEEDS_REPLICA_SET, explain, is_denied
 from truetally.mongo.queries import Document
 from truetally.projector.upkeep import roles
 from truetally.projector.upkeep.script import mongosh_line
-from truetally.projector.upkeep.server import if_permitted, read_oplog, server_status, storage_stats
-from truetally.store import schema
+from truetally.projector.upkeep.server import (
+    has_images,
+    if_permitted,
+    read_oplog,
+)
+from truetally.store import control, schema
 from truetally.store.store import Store
 
 _HOUR = 3_600
@@ -44,11 +48,9 @@ def examine(store: Store, role: str) -> Iterator[Check]:
         "privileges": lambda: _privileges(store, role),
         "set-up": lambda: _stamp(store),
         "indexes": lambda: _indexes(store),
-        "images": lambda: _images(store),
-        "image expiry": lambda: _image_expiry(store),
         "oplog window": lambda: _oplog_window(store),
         "snapshot window": lambda: _snapshot_window(store),
-        "pre-image storage": lambda: _image_storage(store),
+        "pre-images": lambda: _images(store),
     }
     for name, check in checks.items():
         try:
@@ -110,44 +112,17 @@ def _privileges(store: Store, role: str) -> Verdict:
 
 def _stamp(store: Store) -> Verdict:
     run_sync(schema.require_format(store))
-    return Verdict("ok", f"Format {schema.FORMAT_VERSION} of the catalogue {store.catalogue.name}")
+    version = (run_sync(control.read_stamp(store)) or {}).get("version")
+    detail = f"Format {version} of the catalogue {store.catalogue.name}"
+    return _judge(version == control.FORMAT_VERSION, detail, f"{_INIT} Reads are live until then.")
 
 
 def _indexes(store: Store) -> Verdict:
-    lacking = [it for it in run_sync(schema.missing_setup(store)) if "collMod" not in it]
+    lacking = run_sync(schema.missing_setup(store))
     more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
     listed = ", ".join(map(schema.describe_command, lacking[:_LISTED]))
     detail = f"Missing: {listed}{more}" if lacking else "Every collection and index exists"
     return _judge(not lacking, detail, _INIT)
-
-
-def _images(store: Store) -> Verdict:
-    is_on = schema.has_images(run_sync(schema.collections(store)).get(store.source.name))
-    detail = f"Pre- and post-images are {'on' if is_on else 'off'} for {store.source.name}"
-    by_hand = mongosh_line(store.database.name, schema.images_command(store))
-    return _judge(is_on, detail, f"{_INIT} Or, in mongosh: {by_hand}")
-
-
-def _expiry_seconds(store: Store) -> int | str | None:
-    admin = store.client.admin
-    reply = if_permitted(lambda: admin.command("getClusterParameter", "changeStreamOptions"))
-    options = reply["clusterParameters"][0] if reply else {}
-    seconds: int | str | None = options.get("preAndPostImages", {}).get("expireAfterSeconds")
-    return seconds
-
-
-def _image_expiry(store: Store) -> Verdict:
-    seconds = _expiry_seconds(store)
-    if seconds is None:
-        return _unknown()
-    if isinstance(seconds, str):
-        return Verdict("ok", "Images last as long as the oplog")
-    options = {"changeStreamOptions": {"preAndPostImages": {"expireAfterSeconds": 24 * _HOUR}}}
-    return _judge(
-        seconds >= _HOUR,
-        f"Images expire after {seconds:,} s, and a longer outage costs a recount",
-        f"Keep them longer: {mongosh_line('admin', {'setClusterParameter': options})}",
-    )
 
 
 def _oplog_window(store: Store) -> Verdict:
@@ -172,18 +147,12 @@ def _snapshot_window(store: Store) -> Verdict:
         return _unknown()
     needed = max(_MIN_SNAPSHOT_SECONDS, round(3 * store.config.heartbeat_seconds))
     widen = mongosh_line("admin", {"setParameter": 1, name: max(needed, _DEFAULT_SNAPSHOT_SECONDS)})
-    detail = f"Snapshots last {reply[name]} s; recounts need {needed} s"
+    detail = f"Snapshots last {reply[name]} s; folds and reads need {needed} s"
     return _judge(reply[name] >= needed, detail, f"On each member: {widen}")
 
 
-def _image_storage(store: Store) -> Verdict:
-    stats = storage_stats(store, store.source.name)
-    if not stats or not stats["count"]:
-        return Verdict("unknown", f"No document in {store.source.name} could be measured")
-    average = stats["size"] / stats["count"]
-    detail = (
-        f"Each update or delete keeps about {average:,.0f} bytes until its image expires: "
-        f"{average / 1e3:,.2f} GB a million, before compression"
-    )
-    held = server_status(store, "changeStreamPreImages").get("totalBytes")
-    return Verdict("ok", detail if held is None else f"{detail}. Now held: {held / 1e6:,.1f} MB")
+def _images(store: Store) -> Verdict:
+    if has_images(store):
+        cost = "They tax its writers, and spare a recount after an outage past the snapshot window"
+        return Verdict("ok", f"On for {store.source.name}. {cost}")
+    return Verdict("ok", "Off. An outage past the snapshot window costs a recount")

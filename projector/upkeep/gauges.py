@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from truetally.projector.health import Health
 from truetally.projector.upkeep import status
 from truetally.projector.upkeep.bounds import BOUNDS, retention_seconds
 from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
-from truetally.projector.upkeep.position import read_position
+from truetally.projector.upkeep.position import read_time
 from truetally.projector.upkeep.server import read_oplog, storage_stats
 from truetally.store import schema
 from truetally.store.store import Store
@@ -57,7 +57,7 @@ Measure = Callable[[Store], Iterable[Sample]]
 
 
 def _oplog(store: Store) -> Iterator[Sample]:
-    position, oplog = read_position(store).time, read_oplog(store)
+    position, oplog = read_time(store), read_oplog(store)
     if position and oplog:
         yield Sample("oplog_headroom_seconds", oplog.headroom(position))
 
@@ -101,14 +101,18 @@ def _ceilings(store: Store) -> Iterator[Sample]:
             yield Sample("ceiling_limit", getattr(store.config, setting), (name, setting))
 
 
+def _labelled(store: Store, measure: Measure) -> Iterator[Sample]:
+    return (it._replace(labels=(store.catalogue.name, *it.labels)) for it in measure(store))
+
+
 _MEASURES = (_oplog, _pending, _switches, _operations, _storage, _projects, _ceilings)
 
 
 class DatabaseGauges(Collector):
     """A gauge is absent on a standby, and while its last measurement failed."""
 
-    def __init__(self, store: Store, health: Health) -> None:
-        self._store = store
+    def __init__(self, stores: Sequence[Store], health: Health) -> None:
+        self._stores = stores
         self._health = health
         self._samples: dict[Measure, list[Sample]] = {}
         self._due: dict[Measure, float] = {}
@@ -118,7 +122,9 @@ class DatabaseGauges(Collector):
         for samples in list(self._samples.values()) if self._health.is_leader else ():
             for name, value, labels in samples:
                 meaning, label_names = GAUGES[name]
-                family = GaugeMetricFamily(f"truetally_{name}", meaning, labels=label_names)
+                family = GaugeMetricFamily(
+                    f"truetally_{name}", meaning, labels=("catalogue", *label_names)
+                )
                 families.setdefault(name, family).add_metric(labels, value)
         return families.values()
 
@@ -149,7 +155,7 @@ class DatabaseGauges(Collector):
     def _take(self, measure: Measure) -> list[Sample]:
         try:
             with pymongo.timeout(_TIMEOUT_SECONDS):
-                return list(measure(self._store))
+                return [sample for store in self._stores for sample in _labelled(store, measure)]
         except Exception as error:  # one failed gauge must not end the others
             details = {"gauge": measure.__name__.strip("_"), "error": str(error)[:300]}
             log.warning("cannot measure", extra=details)

@@ -9,15 +9,14 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.projector.leader import Leader
 from truetally.projector.upkeep.status import unfinished_operations
-from truetally.store import lease, schema
+from truetally.store import control, lease, position, schema
 from truetally.store.store import Store
+from truetally.store.upgrade import remove_leftovers, upgrade
 
 _STANDBY_SECONDS = 0.5
 _INSTALLED = {"_id": "installed"}
 # The record of what is ours goes last, so an interrupted uninstall can be repeated.
-_DROP_ORDER = sorted(
-    schema.INDEXES, key=lambda name: {"tenants": -1, "leases": 1, "control": 2}.get(name, 0)
-)
+_DROP_ORDER = sorted(schema.INDEXES, key=lambda name: {"tenants": -1, "control": 2}.get(name, 0))
 
 
 class Removal(NamedTuple):
@@ -25,39 +24,39 @@ class Removal(NamedTuple):
 
     collections: list[str]
     indexes: list[str]
-    images: bool
     heir: str | None
+    is_last: bool
 
     def report(self, store: Store) -> Document:
         source, is_shared = store.source.name, self.heir is not None
         things = [f"the index {name} on {source}" for name in self.indexes]
-        things += [f"pre- and post-images on {source}"] if self.images else []
         kept = [f"{it}, which another catalogue uses" for it in things if is_shared]
-        if not self.images and schema.has_images(run_sync(schema.collections(store)).get(source)):
-            kept.append(f"pre- and post-images on {source}, which may have been on before init")
         dropped = [f"the collection {name}" for name in self.collections]
+        dropped += [f"the collection {store.projector.name}"] if self.is_last else []
         return {"removed": dropped + ([] if is_shared else things), "kept": kept}
 
 
 def install(store: Store) -> list[Document]:
     run_sync(schema.check_server(store))
     _refuse_foreign_names(store)
-    return run_sync(schema.initialise(store))
+    commands = run_sync(schema.initialise(store))
+    run_sync(upgrade(store))
+    return [*commands, *run_sync(remove_leftovers(store))]
 
 
 def plan_removal(store: Store) -> Removal:
     run_sync(schema.check_server(store))
     _refuse_foreign_names(store)
     if stamp := store.control.find_one({"_id": "format"}):
-        schema.check_format(store, stamp)
+        control.check_format(store, stamp)
     _refuse_while_in_use(store)
     existing = run_sync(schema.collections(store))
-    record = store.control.find_one({**_INSTALLED, "source": store.source.name}) or {}
+    own = _own_indexes(store)
     return Removal(
         [store.prefix + name for name in _DROP_ORDER if store.prefix + name in existing],
-        [name for name in store.source.index_information() if name in record.get("indexes", ())],
-        record.get("owns_images", False) and schema.has_images(existing.get(store.source.name)),
-        next(_neighbours(store), None),
+        [name for name in store.source.index_information() if name in own],
+        next(_neighbours(store, {**_INSTALLED, "source": store.source.name}), None),
+        _is_last(store) and store.projector.name in existing,
     )
 
 
@@ -71,35 +70,45 @@ def remove(store: Store, removal: Removal) -> None:
     if leader is None:
         raise _lease_is_held(store)
     try:
+        run_sync(upgrade(store))
+        run_sync(remove_leftovers(store))
         # Without the stamp nothing is served, so no reader sees a part of the rows.
         store.control.delete_one({"_id": "format"})
         _release_source(store, removal)
         for name in _DROP_ORDER:
             store.own(name).drop()
+        run_sync(position.set_time(store, None, store.prefix, None))
     finally:
         leader.resign()
+    if removal.is_last:
+        store.projector.drop()
 
 
 def _release_source(store: Store, removal: Removal) -> None:
     if removal.heir:
         # The last catalogue to go removes them.
-        bequest = {
-            "$addToSet": {"indexes": {"$each": removal.indexes}},
-            "$max": {"owns_images": removal.images},
-        }
+        bequest = {"$addToSet": {"indexes": {"$each": removal.indexes}}}
         store.database[removal.heir].update_one(_INSTALLED, bequest)
         return
-    for name in removal.indexes:
+    for name in store.source.index_information().keys() & _own_indexes(store):
         store.source.drop_index(name)
-    if removal.images:
-        store.database.command(schema.images_command(store, enabled=False))
 
 
-def _neighbours(store: Store) -> Iterator[str]:
+def _own_indexes(store: Store) -> list[str]:
+    record = store.control.find_one({**_INSTALLED, "source": store.source.name}) or {}
+    return list(record.get("indexes", ()))
+
+
+def _is_last(store: Store) -> bool:
+    """Whether no other catalogue or rollup needs the shared lease and position."""
+    has_rollups = run_sync(position.read_position(store)).times.keys() - {store.prefix}
+    return not has_rollups and not any(_neighbours(store, _INSTALLED))
+
+
+def _neighbours(store: Store, record: Document) -> Iterator[str]:
     controls = {"name": {"$regex": "control$"}, "type": "collection"}
-    same_source = {**_INSTALLED, "source": store.source.name}
     for name in store.database.list_collection_names(filter=controls):
-        if name != store.control.name and store.database[name].find_one(same_source):
+        if name != store.control.name and store.database[name].find_one(record):
             yield name
 
 

@@ -1,7 +1,7 @@
 """Deltas the position by hand.
 
-Wherever it lands, every count is Stale and is recounted as of a later time, so the events that the
-move skips or repeats are never added to a row.
+Wherever it lands, every count is Stale and is recounted, so the events that the move skips or
+repeats never reach an answer.
 """
 
 import re
@@ -15,17 +15,15 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.errors import InvalidCommand
 from truetally.core.times import SECOND, ClusterTime, parse_time, to_timestamp
+from truetally.mongo.cursor import token_time
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import Code, is_denied
 from truetally.mongo.queries import Document, Session
 from truetally.projector.leader import Leader
-from truetally.projector.upkeep.position import describe_time, read_position
+from truetally.projector.upkeep.position import describe_time, read_time
 from truetally.projector.upkeep.server import wall_clock
-from truetally.store import clock, ledger
-from truetally.store.cursor import token_time
+from truetally.store import control, ledger, position
 from truetally.store.store import Store
-from truetally.store.switches import new_eras
-from truetally.store.tenants import read_build
 from truetally.store.transactions import transact
 
 CAUSE = "position-moved"
@@ -42,7 +40,7 @@ _FOREIGN = "The token is damaged, or is from another database or server."
 
 def resolve(store: Store, text: str) -> ClusterTime:
     """The past time that a token or a time names, once the server has agreed to resume there."""
-    text, now = text.strip(), run_sync(clock.now(store))
+    text, now = text.strip(), run_sync(store.now())
     token = _token(text)
     at = token_time(token) if token else _time(text)
     # An idle server's cluster time stands still, so a past second can be ahead of it.
@@ -70,8 +68,8 @@ def resolve(store: Store, text: str) -> ClusterTime:
 def plan(store: Store, target: ClusterTime | None) -> Document:
     """None stands for the time at which the projector next opens the stream."""
     return {
-        "from": describe_time(read_position(store).time),
-        "to": describe_time(target or run_sync(clock.now(store))),
+        "from": describe_time(read_time(store)),
+        "to": describe_time(target or run_sync(store.now())),
         "projects_to_recount": store.tenants.count_documents({"allowed": {"$ne": False}}),
     }
 
@@ -81,24 +79,19 @@ def move(store: Store, target: ClusterTime | None) -> None:
     if leader := Leader.elect(store, CAUSE):
         leader.resign()
     if target is not None:
-        # A jump would leave entries pending for ever. After new eras, only a recount that
+        # A jump would leave entries pending for ever. In new builds, only a recount that
         # includes them can be served, so they are settled first and a crash here is harmless.
-        now = run_sync(clock.now(store))
-        _start_over(store, {})
+        now = run_sync(store.now())
+        _start_over(store, None)
         run_sync(ledger.settle_visible(store, now))
-    at = None if target is None else to_timestamp(target)
-    _start_over(store, {"time": at, "token": None, "saved_at": datetime.now(UTC)})
+    _start_over(store, target)
 
 
-def _start_over(store: Store, position: Document) -> None:
-    """The new generation ends the leader's term, and with it any reconcile under way."""
-
+def _start_over(store: Store, at: ClusterTime | None) -> None:
     async def work(session: Session) -> None:
-        moved = {"$inc": {"generation": 1}, **({"$set": position} if position else {})}
-        store.control.update_one({"_id": "position"}, moved, session=session)
-        families = {*(await read_build(store, session)).eras, *store.catalogue.definitions}
-        stale = {"$set": {"cause": CAUSE, **new_eras(families)}}
-        store.control.update_one({"_id": "build"}, stale, session=session)
+        await position.end_term(store, session)
+        await position.set_time(store, session, store.prefix, at)
+        await control.start_builds(store, session, cause=CAUSE)
 
     run_sync(transact(store, work))
 

@@ -68,6 +68,7 @@ def _requester(store: Store) -> Iterator[Grant]:
 def _writer(store: Store) -> Iterator[Grant]:
     yield from _users_data(store, _WRITE)
     yield from _own(store, ("find",), "control", "revisions")
+    yield (store.database.name, store.projector.name), ("find",)
     # An operation deletes its plan as it goes, and a failed import all that it recorded.
     yield from _own(store, _WRITE, "ledger", "operations", "tenants")
 
@@ -76,9 +77,10 @@ def _projector(store: Store) -> Iterator[Grant]:
     yield from _reader(store)
     # It finishes abandoned operations, and sets up again what a drop has removed.
     yield from _users_data(store, (*_WRITE, "createCollection"))
-    on_source = (*_RESTORE, "collMod", "collStats")
+    on_source = (*_RESTORE, "collStats")
     yield (store.database.name, store.source.name), on_source
     yield from _own(store, (*_WRITE, *_RESTORE, "collStats"), *INDEXES)
+    yield (store.database.name, store.projector.name), (*_WRITE, "createCollection")
     yield ("local", "oplog.rs"), ("collStats",)
     yield CLUSTER, ("serverStatus",)
 

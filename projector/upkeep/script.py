@@ -54,14 +54,12 @@ def mongosh_line(database: str, command: Document) -> str:
 
 def _collection_steps(store: Store) -> list[Document]:
     database, wanted = store.database.name, schema.wanted_indexes(store)
-    # The script cannot know whether images were on before, so `uninstall` will leave them on.
-    documents = [schema.installation(store, owns_images=False), *schema.control_documents(store)]
+    documents = [schema.installation(store), *schema.control_documents(store)]
     upserts = [
         {"q": {"_id": it["_id"]}, "u": {"$setOnInsert": it}, "upsert": True} for it in documents
     ]
     return [
         *(_step(database, {"create": name}, Code.NAMESPACE_EXISTS) for name in wanted),
-        _step(database, schema.images_command(store)),
         *(
             _step(
                 database, {"createIndexes": name, "indexes": it}, _INDEX_EXISTS_UNDER_ANOTHER_NAME

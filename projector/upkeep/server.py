@@ -36,6 +36,12 @@ def server_status(store: Store, section: str) -> Document:
     return found
 
 
+def has_images(store: Store) -> bool:
+    """Whether an operator keeps pre-images of the source."""
+    found = store.database.list_collections(filter={"name": store.source.name})
+    return any(it["options"].get("changeStreamPreAndPostImages", {}).get("enabled") for it in found)
+
+
 def storage_stats(store: Store, name: str, database: str | None = None) -> Document | None:
     """`count`, `size` and `maxSize`, and `disk` with the indexes, summed over the shards."""
     collection = store.client[database or store.database.name][name]

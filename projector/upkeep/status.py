@@ -19,8 +19,9 @@ PENDING = {"pending": {"$gte": ""}}
 
 
 def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
-    holder, stored = run_sync(lease.current_holder(store)), position.read_position(store)
-    found, place = position.probe_if_permitted(store, stored), position.describe(store, stored)
+    leading = run_sync(lease.read_holder(store))
+    holder = leading.name if leading else None
+    found, place = position.probe_if_permitted(store), position.describe(store)
     lag = _lag(store, holder, found, place["age_seconds"])
     projects = list(tenant_states(store, tenants))
     operations = [
@@ -38,7 +39,7 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
         "operations": operations,
         "problems": [
             *_setup_problems(store),
-            *_stream_problems(holder, found),
+            *_stream_problems(store, leading, found),
             *_switch_problems(store),
             *_project_problems(projects),
             *_operation_problems(operations),
@@ -75,9 +76,16 @@ def _setup_problems(store: Store) -> Iterator[Document]:
         )
 
 
-def _stream_problems(holder: str | None, found: position.Probe) -> Iterator[Document]:
+def _stream_problems(
+    store: Store, holder: lease.Holder | None, found: position.Probe
+) -> Iterator[Document]:
     if holder is None:
         yield _problem("No projector holds the lease.", "Start one with `truetally run`.")
+    elif holder.is_daemon and store.prefix not in holder.catalogues:
+        yield _problem(
+            f"The projector that holds the lease lacks the catalogue {store.catalogue.name!r}.",
+            "Give `truetally run` every catalogue, by repeating --catalogue.",
+        )
     if found.obstacle not in (None, "no-position"):
         yield _problem(
             position.OBSTACLES.get(found.obstacle, found.obstacle),

@@ -4,15 +4,13 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.classifier import Classifier
-from truetally.core.deltas import Change, Deltas
 from truetally.core.errors import InvalidSettings, StatisticsUnavailable
 from truetally.core.keys import encode_partition
 from truetally.core.times import ClusterTime, from_timestamp
 from truetally.mongo.queries import Document, read_at
+from truetally.reader.tenant_snapshot import TenantSnapshot
+from truetally.store.activity import TenantUpdate
 from truetally.store.controls import Controls, read_controls
-from truetally.store.cursor import Event
-from truetally.store.observation import Observation
 from truetally.store.store import Store
 
 # The time of the last change, by family or under one of the two keys that no family can have.
@@ -41,34 +39,27 @@ def coalesce(*parts: Changes) -> Changes:
     return {key: at for key, at in merged.items() if at > covered or key in (PROJECT, GLOBAL)}
 
 
-def in_events(
-    catalogue: Catalogue, classifier: Classifier, controls: Controls, events: Sequence[Event]
+def in_updates(
+    catalogue: Catalogue, controls: Controls, updates: Sequence[TenantUpdate]
 ) -> Changes:
-    """The families that the events move. This needs no projector and no stored counts."""
-    tenant, hidden = controls.tenant, _hidden(controls)
-    visible = (
-        event
-        for event in events
-        if isinstance(event, Change)
-        and any(it and it.tenant == tenant and it.partition not in hidden for it in event[1:3])
-    )
-    moved = Deltas(classifier).record(visible).moved_at
-    return _with_users(catalogue, {name: at for (of, name), at in moved.items() if of == tenant})
+    """The families that the updates move. This needs no projector and no stored counts."""
+    hidden = _hidden(controls)
+    return coalesce(*(_with_users(catalogue, update.changed_at(hidden)) for update in updates))
 
 
-def since(catalogue: Catalogue, observation: Observation, after: ClusterTime) -> Changes:
+def since(catalogue: Catalogue, snapshot: TenantSnapshot, after: ClusterTime) -> Changes:
     """What changed after a time that the cursor no longer reaches. In doubt, everything."""
-    known = observation.snapshot.changed_at
-    if after > observation.at or not known.keys() >= {"", *catalogue.definitions}:
-        return {PROJECT: observation.at}
+    known = snapshot.cached.changed_at
+    if after > snapshot.at or not known.keys() >= {"", *catalogue.definitions}:
+        return {PROJECT: snapshot.at}
     changes = coalesce({PROJECT: known[""]}, _with_users(catalogue, known))
     return {key: at for key, at in changes.items() if at > after}
 
 
-def missed(catalogue: Catalogue, observation: Observation, last_id: ClusterTime) -> Changes:
+def missed(catalogue: Catalogue, snapshot: TenantSnapshot, last_id: ClusterTime) -> Changes:
     """Several notifications can share a revision, and the client may have only some of them."""
-    later = since(catalogue, observation, last_id)
-    inclusive = since(catalogue, observation, last_id - 1)
+    later = since(catalogue, snapshot, last_id)
+    inclusive = since(catalogue, snapshot, last_id - 1)
     return inclusive if len(inclusive) > 1 else later
 
 

@@ -1,7 +1,7 @@
 """The one poller of a reader, which runs while it has subscribers."""
 
-import asyncio
 import logging
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -13,32 +13,26 @@ from prometheus_client import Gauge
 from pymongo.errors import OperationFailure, PyMongoError
 
 from truetally.core.access import Caller
-from truetally.core.classifier import Classifier
 from truetally.core.errors import (
     InvalidSelection,
     StatisticsSubscriberCapacityExceeded,
     TruetallyError,
 )
-from truetally.core.lifecycle import FallbackReason
+from truetally.core.lifecycle import FallbackReason, Unprovable
 from truetally.core.times import ClusterTime, parse_time
-from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import Code
+from truetally.mongo.driver import Background, GateAbandoned, finish
+from truetally.mongo.failures import is_snapshot_lost
 from truetally.reader.notifications import changes
 from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, Marks, News
 from truetally.reader.notifications.subscription import Subscription
-from truetally.store import clock
+from truetally.reader.tenants import TenantReader
+from truetally.reader.update_log import LoggedRange
 from truetally.store.controls import Controls
-from truetally.store.cursor import Signal
-from truetally.store.feed import Moment, Unprovable
-from truetally.store.observer import Observer
 
 log = logging.getLogger("truetally.reader")
 
-_CURSOR_SECONDS = 0.02
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-# More events than this are classified away from the event loop.
-_FEW_EVENTS = 100
 _METER_SECONDS = 0.5
 
 _SUBSCRIBERS = Gauge(
@@ -92,26 +86,26 @@ class _Meter:
 
 
 class Hub:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-        self._store = observer.store
-        self._classifier = Classifier(observer.store.catalogue)
+    def __init__(self, tenants: TenantReader) -> None:
+        self._tenants = tenants
+        self._store = tenants.store
+        self.pid = os.getpid()
         self._lock = threading.Lock()
         self._watches: dict[str, _Watch] = {}
         # Weak, so that a subscription that is dropped unclosed gives up its place.
         self._subscribers: WeakSet[Subscription] = WeakSet()
-        self._poller: threading.Thread | asyncio.Task[None] | None = None
+        self._poller: Background | None = None
 
     async def subscribe(self, tenant: str, caller: Caller, after: str | None) -> Subscription:
         last_id = _parse_id(after) if after else None
         catalogue = self._store.catalogue
         while True:
-            observation = await self._observer.observe(tenant)
-            now = News(observation.at, observation.controls, {})
-            missed = {} if last_id is None else changes.missed(catalogue, observation, last_id)
+            snapshot = await self._tenants.current(tenant)
+            now = News(snapshot.at, snapshot.controls, {})
+            missed = {} if last_id is None else changes.missed(catalogue, snapshot, last_id)
             with self._lock:
                 watch = self._watches.get(tenant) or _Watch(now, self._lock)
-                # A watch begun since the observation would lack the changes between the two.
+                # A watch begun since the snapshot would lack the changes between the two.
                 if watch.start <= now.at:
                     return self._join(watch, caller, now._replace(changes=missed))
 
@@ -119,11 +113,8 @@ class Hub:
         poller = self._poller
         for subscription in self.subscribers():
             subscription.end()
-        if isinstance(poller, threading.Thread):
-            poller.join()
-        elif poller and poller.cancel():
-            await asyncio.wait([poller])
-            self._watches, self._poller = {}, None
+        await finish(poller)
+        self._watches, self._poller = {}, None
 
     def subscribers(self) -> list[Subscription]:
         with self._lock:
@@ -140,13 +131,8 @@ class Hub:
         self._subscribers.add(subscription)
         watch.subscribers.add(subscription)
         self._watches[watch.tenant] = watch
-        if self._poller is None and self._store.driver.blocking:
-            self._poller = threading.Thread(
-                target=lambda: run_sync(self._run()), name="truetally-notifications", daemon=True
-            )
-            self._poller.start()
-        elif self._poller is None:
-            self._poller = asyncio.create_task(self._run())
+        if self._poller is None:
+            self._poller = self._store.driver.spawn(self._run(), "truetally-notifications")
         return subscription
 
     def _leave(self, watch: _Watch, subscription: Subscription) -> None:
@@ -175,7 +161,7 @@ class Hub:
                 meter.report(self.subscribers())
             try:
                 pause, is_troubled = await self._look(watches), False
-            except (PyMongoError, TruetallyError) as error:
+            except (PyMongoError, TruetallyError, GateAbandoned) as error:
                 # No watch has moved past what it was told, so nothing is lost by waiting.
                 if not is_troubled:
                     log.warning("notifications are delayed", extra={"error": str(error)})
@@ -188,49 +174,47 @@ class Hub:
 
     async def _look(self, watches: list[_Watch]) -> float:
         """Returns how long to pause."""
-        if self._store.config.writers != "declared":
+        pause = (await self._store.topology()).poll_seconds
+        if self._tenants.uses_stream:
             try:
-                moment = await self._observer.feed.peek()
+                logged = await self._tenants.catch_up()
             except Unprovable as unprovable:
                 if unprovable.reason is FallbackReason.STREAM_BEHIND:
-                    return _CURSOR_SECONDS
+                    return pause
             else:
-                await _advance(watches, moment.at, partial(self._follow, moment=moment))
-                return _CURSOR_SECONDS
-        started, now = time.monotonic(), await clock.now(self._store)
+                await _advance(watches, logged.buffered.at, partial(self._follow, logged=logged))
+                return pause
+        started, now = time.monotonic(), await self._store.now()
         await _advance(watches, now, partial(self._poll, now=now))
         return max(_POLL_SECONDS, time.monotonic() - started)
 
-    async def _follow(self, watch: _Watch, moment: Moment) -> None:
+    async def _follow(self, watch: _Watch, logged: LoggedRange) -> None:
         after, controls, _ = watch.news
-        if watch.marks or after < moment.start:
-            return await self._bridge(watch, moment)
-        events = moment.events(watch.tenant, after)
-        signalled = [it.time for it in events if isinstance(it, Signal) and it.kind == "tenant"]
-        found = {PROJECT: max(signalled)} if signalled else {}
-        if moment.controls_changed > after:
-            found[GLOBAL] = moment.controls_changed
+        if watch.marks or after < logged.start:
+            return await self._bridge(watch, logged)
+        updates = logged.updates(watch.tenant, after)
+        wider = {
+            PROJECT: max((update.controls_changed_at for update in updates), default=0),
+            GLOBAL: logged.fleet_changed_at,
+        }
+        found = {key: at for key, at in wider.items() if at > after}
         if found:
-            controls = (await self._observer.observe_at(watch.tenant, moment)).controls
-        if events:
-            moved = partial(
-                changes.in_events, self._store.catalogue, self._classifier, controls, events
-            )
-            is_few = len(events) <= _FEW_EVENTS
-            found |= moved() if is_few else await self._store.driver.compute(moved)
-        return watch.publish(moment.at, controls, found)
+            controls = (await self._tenants.at(watch.tenant, logged)).controls
+        if updates:
+            found |= changes.in_updates(self._store.catalogue, controls, updates)
+        return watch.publish(logged.buffered.at, controls, found)
 
-    async def _bridge(self, watch: _Watch, moment: Moment) -> None:
-        """Crosses a stretch for which the cursor has no events."""
-        observation = await self._observer.observe_at(watch.tenant, moment)
-        found = changes.since(self._store.catalogue, observation, watch.news.at)
+    async def _bridge(self, watch: _Watch, logged: LoggedRange) -> None:
+        """Crosses a stretch for which the log has no updates."""
+        snapshot = await self._tenants.at(watch.tenant, logged)
+        found = changes.since(self._store.catalogue, snapshot, watch.news.at)
         # Polls do not see every writer, and stored revisions do not see skipped settings.
         if watch.marks or (
-            observation.controls.configuration_digest != watch.news.controls.configuration_digest
+            snapshot.controls.configuration_digest != watch.news.controls.configuration_digest
         ):
-            found = {PROJECT: moment.at}
+            found = {PROJECT: snapshot.at}
         watch.marks = None
-        watch.publish(moment.at, observation.controls, found)
+        watch.publish(snapshot.at, snapshot.controls, found)
 
     async def _poll(self, watch: _Watch, now: ClusterTime) -> None:
         earlier = watch.marks or await self._marks_at_start(watch)
@@ -243,7 +227,7 @@ class Hub:
         try:
             return await Marks.read(self._store, watch.tenant, watch.news.at)
         except OperationFailure as error:
-            if error.code != Code.SNAPSHOT_TOO_OLD:
+            if not is_snapshot_lost(error):
                 raise
             return None
 

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from truetally.core.errors import InvalidCatalogue
+from truetally.reader.coalescer import Coalescer
 from truetally.reader.sidecar import telemetry
 from truetally.reader.sidecar.responses import as_typed, json_response
-from truetally.store.rounds import Rounds
 from truetally.store.schema import require_format
 from truetally.store.store import Store
 
@@ -70,7 +70,7 @@ def _read(file: Path) -> bytes:
 def probes(store: Store) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     # Anyone may probe, so concurrent probes share one database call.
-    checks: Rounds[object] = Rounds(store.driver)
+    checks: Coalescer[object] = Coalescer(store.driver.gate())
 
     @router.get("/healthz")
     async def healthz() -> Response:

@@ -10,10 +10,10 @@ from truetally.core.keys import spell
 from truetally.hook.operations import Worker
 from truetally.hook.operations.batches import BY_ID, drain, with_ids
 from truetally.hook.operations.partitions import spelled_alike
+from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.operations.projects import entries_of, find_project, holding_id
 from truetally.review.operations.questions import without_answers
-from truetally.store.clock import is_sharded
 from truetally.store.store import Store
 
 _MOVES_PER_SHARDED_BATCH = 100
@@ -79,7 +79,7 @@ def _move(worker: Worker, origin: object, fields: Document) -> None:
             exactly = {name: {"$eq": value} for name, value in study.items()}
             source.update_one(exactly, update, collation=SIMPLE, session=session)
 
-    if is_sharded(worker.store):
+    if run_sync(worker.store.topology()).is_sharded:
         # The project id may be the shard key, which changes one document per command.
         drain(worker, selector, singly, _MOVES_PER_SHARDED_BATCH)
     else:

@@ -9,7 +9,6 @@ from truetally.core.errors import DocumentNotFound, StatisticsUnavailable
 from truetally.core.keys import spell
 from truetally.core.operation_states import UNFINISHED, State
 from truetally.mongo.queries import Document, listed
-from truetally.store import clock
 from truetally.store.controls import read_controls
 from truetally.store.schema import require_format
 from truetally.store.store import Store
@@ -66,7 +65,7 @@ def last_completed_kind(store: Store, tenant: str, partition: object) -> str | N
 async def require_tenant(store: Store, tenant: str) -> None:
     await require_format(store)
     store.catalogue.tenant.value(tenant)
-    if not (await read_controls(store, tenant, await clock.now(store))).is_current:
+    if not (await read_controls(store, tenant, await store.now())).is_current:
         raise StatisticsUnavailable()
 
 

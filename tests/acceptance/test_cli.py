@@ -98,7 +98,7 @@ def test_other_mistakes_are_typed_errors(world, tmp_path, monkeypatch):
 
 
 def test_a_newer_stored_format_is_refused(world):
-    world.store.control.update_one({"_id": "format"}, {"$set": {"version": 2}})
+    world.store.control.update_one({"_id": "format"}, {"$set": {"version": 3}})
     for command in (["init"], ["query", "p1"], ["run"]):
         assert refusal(*command, "--uri", world.uri)[0] == "UnsupportedFormat"
 

@@ -6,7 +6,7 @@ from bson import Timestamp
 from tests.support import tools
 from tests.support.tools import TAPPED, Tap, failing
 from tests.support.world import SCREENING, eventually
-from truetally.core.errors import MissingPrivilege, NotInitialised, TruetallyError
+from truetally.core.errors import NotInitialised, TruetallyError
 from truetally.projector import Projector
 from truetally.reader import SYSTEM
 
@@ -44,9 +44,9 @@ def drop(collection):
 
 
 COMMANDS = [drop, rename_away, rename_over, write_out, cap, modify, index]
-OURS = ["control", "tenants", "rows", "revisions", "ledger", "leases", "jobs"]
+OURS = ["control", "tenants", "rows", "revisions", "ledger", "projector", "jobs"]
 IN_CI = {(it, "studies") for it in (drop, rename_away, rename_over, modify)} | {
-    (drop, it) for it in OURS[:3]
+    (drop, it) for it in (*OURS[:3], "projector")
 }
 CASES = [
     pytest.param(command, name, marks=() if (command, name) in IN_CI else slow)
@@ -57,11 +57,12 @@ CASES = [
 
 
 def collection_of(world, name):
-    return world.store.own(name) if name in OURS else world.database[name]
+    return getattr(world.store, name) if name in OURS else world.database[name]
 
 
 def await_memory(projector, project_id="p1"):
-    eventually(lambda: projector.keeper.seen and project_id in projector.keeper.seen.allowlist)
+    [keeper] = projector.keepers
+    eventually(lambda: keeper.seen and project_id in keeper.seen.allowlist)
 
 
 @pytest.mark.parametrize(("command", "name"), CASES)
@@ -146,30 +147,28 @@ def test_without_the_privilege_to_restore_a_dropped_database_reads_are_refused(m
             tools.await_recovery(world)
 
 
-def test_without_the_privilege_to_restore_images_reads_stay_live(world):
+def test_a_source_that_lost_its_indexes_is_counted_all_the_same_and_status_says_so(world):
     world.add_project(studies=3)
-    with failing(world, TAPPED, ["collMod"], errorCode=13):
+    with failing(world, TAPPED, ["createIndexes"], errorCode=13):
         world.studies.drop()
         world.studies.insert_one({"_id": "new", "project_id": "p1", "search_id": "x1"})
-        with Projector(*Tap(world).parts).running() as projector:
-            eventually(lambda: isinstance(projector.trouble, MissingPrivilege))
-            assert "truetally init" in projector.health.problem
-            assert world.check().read_source == "AuthoritativeFallback"
+        with Projector(*Tap(world).parts).running():
+            assert world.await_stored()[SCREENING]["total"] == 1
             assert "truetally init" in world.cli("status").output
-            world.admin.init()
-            world.await_stored()
 
 
-def test_a_delete_while_images_were_off_is_noticed(world):
+def test_switching_images_on_or_off_costs_no_recount(world):
     world.add_project(studies=3)
     world.stored()
-    tools.set_images(world, False)
-    world.studies.delete_one({"_id": "p1-0"})
-    tools.set_images(world, True)
-    assert world.check().fallback_reason == "SourceChanged"
+    before = tools.eras(world)
+    for number, enabled in enumerate([True, False]):
+        tools.set_images(world, enabled)
+        world.studies.delete_one({"_id": f"p1-{number}"})
+        world.stored()
     with world.projector():
-        assert world.await_stored()[SCREENING]["total"] == 2
-    assert tools.cause(world) == "source-changed"
+        world.await_fold()
+    assert world.stored(reader=world.new_reader())[SCREENING]["total"] == 1
+    assert tools.eras(world) == before
 
 
 def test_reads_stay_exact_while_indexes_are_built(world):

@@ -12,7 +12,8 @@ from tests.support.tools import TAPPED, UNCONFIRMED, Tap, failing
 from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import CommitUnknown, DocumentNotFound, OperationTooOld
 from truetally.hook import Hook, Operation
-from truetally.projector import Projector, tailer
+from truetally.projector import Projector
+from truetally.projector.fold import Fold
 from truetally.projector.retention import reclaim_receipts
 from truetally.reader import Reader
 
@@ -178,12 +179,12 @@ def test_one_transaction_with_too_many_entries_is_settled_outside_a_transaction(
 
 @pytest.mark.slow
 def test_a_fold_that_outlives_the_transaction_lifetime_shrinks(monkeypatch):
-    fold, sizes = tailer.fold, []
+    write, sizes = Fold.write, []
 
-    def slow_fold(store, session, classifier, batch, *rest):
-        sizes.append(len(batch.events))
-        time.sleep(3 if len(batch.events) > 4 else 0)
-        return fold(store, session, classifier, batch, *rest)
+    def slow_write(fold, session):
+        sizes.append(len(fold._span.events))
+        time.sleep(3 if sizes[-1] > 4 else 0)
+        write(fold, session)
 
     limit = {"transactionLifetimeLimitSeconds": 1}
     with tools.own_world(parameters=limit, transaction_retry_seconds=3600) as world:
@@ -191,7 +192,7 @@ def test_a_fold_that_outlives_the_transaction_lifetime_shrinks(monkeypatch):
         before = tools.states(world)
         for number in range(6):
             world.raw_vote(f"p1-{number}")
-        monkeypatch.setattr(tailer, "fold", slow_fold)
+        monkeypatch.setattr(Fold, "write", slow_write)
         with world.projector():
             world.await_fold()
         assert max(sizes) >= 6

@@ -82,7 +82,7 @@ def test_the_lease_expires_early_enough_for_a_takeover_within_its_period(make_wo
     world = make_world(lease_seconds=100)
     with tools.term(world.store):
         left = {"$project": {"ms": {"$subtract": ["$expires_at", "$$NOW"]}}}
-        [lease] = world.store.leases.aggregate([left])
+        [lease] = world.store.projector.aggregate([{"$match": {"_id": "lease"}}, left])
         assert Leader.elect(world.store, "standby") is None
     assert 0 < lease["ms"] <= 80_000
 

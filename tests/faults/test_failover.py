@@ -12,8 +12,8 @@ from tests.support.load import STUDIES, under_load
 from tests.support.world import SCREENING, eventually
 from truetally.cli.local.process import ServerProcess
 from truetally.mongo.driver import run_sync
+from truetally.reader import SYSTEM
 from truetally.store import lease
-from truetally.store.observer import Observer
 
 
 @pytest.fixture(scope="module")
@@ -100,19 +100,18 @@ def test_the_standby_takes_over_when_leader_and_primary_die_together(members, wo
         primary.start()
 
 
-def test_peeking_follows_the_writes_and_seldom_makes_the_primary_write(client, world):
-    world.add_project(studies=1)
-    feed = Observer(world.store).feed
-    barriers = {"op": "n", "o.msg": "linearizable read"}
-    try:
-        start = run_sync(feed.catch_up()).at
-        before = client.local.oplog.rs.count_documents(barriers)
-        world.raw_vote("p1-0")
-        eventually(lambda: run_sync(feed.peek()).events("p1", start))
-        for _ in range(100):
-            run_sync(feed.peek())
-        assert before > 0
-        assert client.local.oplog.rs.count_documents(barriers) - before < 50
-    finally:
-        run_sync(feed.close())
-    world.stored(selections=[SCREENING])
+def test_reads_and_notifications_write_nothing_while_the_members_are_healthy(client, world):
+    world.add_project(studies=2)
+    confirmations = {"op": "n", "o.msg": "linearizable read"}
+
+    def writes_nothing():
+        before = client.local.oplog.rs.count_documents(confirmations)
+        for live in (False, True):
+            world.raw_vote("p1-0", f"m{before}")
+            world.check(selections=[SCREENING], live=live)
+        return before > 0 and client.local.oplog.rs.count_documents(confirmations) == before
+
+    with world.reader.notifications("p1", caller=SYSTEM) as notifications:
+        # The term is confirmed once, and members that were just restarted take a moment.
+        eventually(lambda: all(writes_nothing() for _ in range(5)))
+        assert notifications.get(60)

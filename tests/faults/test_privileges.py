@@ -183,12 +183,12 @@ def test_a_standby_ends_the_transaction_that_its_leader_stalled_in(site):
     Admin(*projector).enable("p1")
     store = Store(*projector)
     session = store.client.start_session()
-    assert run_sync(lease.acquire(store, "stalled", session))
+    assert run_sync(lease.acquire(store, lease.Holder("stalled"), session))
     session.start_transaction()
-    store.control.update_one({"_id": "position"}, {"$inc": {"commits": 1}}, session=session)
+    store.projector.update_one({"_id": "position"}, {"$inc": {"commits": 1}}, session=session)
     # Without the kill, the position would stay locked for longer than any test waits.
     site.root.admin.command("setParameter", transactionLifetimeLimitSeconds=3600)
-    world.store.leases.update_one({}, {"$unset": {"expires_at": ""}})
+    world.store.projector.update_one({"_id": "lease"}, {"$unset": {"expires_at": ""}})
     with Projector(*projector).running():
         world.raw_vote("p1-0")
         world.await_fold()
@@ -291,7 +291,7 @@ def test_a_projector_that_lacks_any_privilege_leaves_no_stale_answer(site):
         except MissingPrivilege:
             refused.append(action)
         world.check(selections=[SCREENING])
-        world.store.leases.update_one({}, {"$unset": {"expires_at": ""}})
+        world.store.projector.update_one({"_id": "lease"}, {"$unset": {"expires_at": ""}})
     assert "changeStream" in refused
     world.admin.rebuild("p1")
     world.stored()

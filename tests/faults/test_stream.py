@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.proxy import Proxy
-from tests.support.tools import TAPPED, Tap, blocked, failing
+from tests.support.tools import Tap
 from tests.support.world import SCREENING, eventually, vote
 from truetally.core import Catalogue, Count, Family, Tenant
 from truetally.mongo.connection import connect
@@ -73,47 +73,17 @@ def test_a_large_unrelated_backlog_between_two_writes_is_passed(world):
     assert (tools.eras(world), tools.states(world)) == before
 
 
-def test_a_large_backlog_of_updates_is_recounted_instead_of_folded(make_world):
-    world = make_world(min_skip_events=100)
+def test_a_large_backlog_of_updates_is_folded_in_pieces(make_world):
+    world = make_world(max_fold_events=1_000)
     world.add_project(studies=500)
+    before = tools.eras(world), tools.states(world)
     for number in range(10):
         votes = [vote(f"m{number}", "include")]
         world.studies.update_many({}, {"$set": {"screenings": votes}})
     with world.projector():
-        eventually(lambda: tools.cause(world) == "backlog")
-        assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 500
-
-
-@pytest.mark.slow
-def test_expired_images_are_named_and_reconciled():
-    with tools.own_world(parameters={"expiredChangeStreamPreImageRemovalJobSleepSecs": 1}) as world:
-        client = world.database.client
-        world.add_project(studies=3)
-        world.studies.delete_one({"_id": "p1-0"})
-        expiry = {"changeStreamOptions": {"preAndPostImages": {"expireAfterSeconds": 1}}}
-        client.admin.command("setClusterParameter", expiry)
-        eventually(lambda: not client.config["system.preimages"].find_one())
-        assert world.check().read_source == "AuthoritativeFallback"
-        with world.projector():
-            assert world.await_stored()[SCREENING]["total"] == 2
-        assert tools.cause(world) == "image-missing"
-
-
-@pytest.mark.slow
-def test_a_recount_that_outlasts_the_snapshot_window_still_finishes():
-    with tools.own_world(parameters={"minSnapshotHistoryWindowInSeconds": 1}) as world:
-        world.add_project(studies=20, enable=False)
-        tap = Tap(world)
-        with (
-            tools.voting(world),
-            failing(world, TAPPED, ["aggregate"], on=world.studies, **blocked(3)),
-        ):
-            reports = Admin(*tap.parts).enable("p1")["families"]
-        assert 239 in tap.error_codes  # SnapshotTooOld
-        assert {it["result"] for it in reports.values()} == {"Rebuilt"}
-        client = world.database.client
-        with tools.server_parameter(client, "minSnapshotHistoryWindowInSeconds", 300):
-            tools.assert_in_parity(world)
+        world.await_fold()
+    assert world.stored(selections=[SCREENING])[SCREENING]["started"] == 500
+    assert (tools.eras(world), tools.states(world)) == before
 
 
 @pytest.mark.slow

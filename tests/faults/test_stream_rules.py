@@ -1,4 +1,4 @@
-"""Twelve rules about MongoDB's streams and snapshots. Breaking one gives wrong counts or stalls."""
+"""Rules about MongoDB's streams and snapshots. Breaking one gives wrong counts or stalls."""
 
 import time
 
@@ -10,15 +10,13 @@ from tests.support import servers, tools
 from tests.support.tools import Tap
 from tests.support.world import SCREENING, eventually, fail_point, vote
 from truetally.core.errors import StatisticsUnavailable
-from truetally.core.times import from_timestamp, parse_time, to_timestamp
+from truetally.core.times import from_timestamp, parse_time
+from truetally.mongo.cursor import Cursor
 from truetally.mongo.driver import run_sync
+from truetally.mongo.watches import Watch
 from truetally.projector import Projector
-from truetally.projector.reconcile import reconcile
-from truetally.projector.restart import restart
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE
-from truetally.store import clock, switches
-from truetally.store.cursor import Cursor
 from truetally.store.tenants import invalidate, transition
 
 VOTE = {"$push": {"screenings": vote("m1", "include")}}
@@ -38,7 +36,8 @@ def client(server_uri):
 
 def drain(world, after, limit):
     """The position and the number of events after each poll."""
-    cursor, polls = Cursor(world.store, after), []
+    topology = run_sync(world.store.topology())
+    cursor, polls = Cursor(world.database, topology, [Watch("studies")], after), []
     run_sync(cursor.open())
     while not cursor.is_drained:
         events = run_sync(cursor.poll(limit=limit))
@@ -49,7 +48,7 @@ def drain(world, after, limit):
 
 def test_a_position_is_a_whole_past_cluster_time_and_never_a_token_inside_one(world):
     world.add_project(studies=20)
-    start = run_sync(clock.now(world.store))
+    start = run_sync(world.store.now())
     committed = from_timestamp(
         tools.in_transaction(world, lambda it: world.studies.update_many({}, VOTE, session=it))
     )
@@ -59,7 +58,8 @@ def test_a_position_is_a_whole_past_cluster_time_and_never_a_token_inside_one(wo
     assert sum(count for _, count in drain(world, committed, limit=3)) == 0
 
     future = Timestamp(int(time.time()) + 3600, 1)
-    world.store.control.update_one({"_id": "position"}, {"$set": {"time": future, "token": None}})
+    moved = {"$set": {f"times.{world.store.prefix}": future}}
+    world.store.projector.update_one({"_id": "position"}, moved)
     world.raw_vote("p1-0", "m2")
     assert world.check(reader=world.new_reader()).read_source == "AuthoritativeFallback"
     with world.projector():
@@ -82,10 +82,7 @@ def test_a_reconcile_that_was_overtaken_under_the_same_lease_applies_nothing(wor
         run_sync(invalidate(store, None, {"_id": "p1"}, "test"))
         world.raw_vote("p1-0")
         world.await_fold()
-        floor = to_timestamp(run_sync(clock.now(store)))
-        store.tenants.update_one(
-            {"_id": "p1"}, transition("claim", CATALOGUE.definitions, floor=floor)
-        )
+        store.tenants.update_one({"_id": "p1"}, transition("claim", CATALOGUE.definitions))
 
     run_sync(invalidate(store, None, {"_id": "p1"}, "test"))
     overtaken = tap.before("aggregate", world.studies, overtake)
@@ -94,15 +91,12 @@ def test_a_reconcile_that_was_overtaken_under_the_same_lease_applies_nothing(wor
         assert world.await_stored()[SCREENING]["started"] == 1
 
 
-def test_each_side_of_a_move_between_projects_is_held_to_its_own_floor(world):
+def test_a_move_to_or_from_a_project_that_is_enabled_later_counts_once(world):
     world.add_project("p1", studies=3)
     world.add_project("p2", studies=3, enable=False)
     world.studies.update_one({"_id": "p1-0"}, {"$set": {"project_id": "p2"}})
+    world.admin.enable("p2")
     world.studies.update_many({"_id": {"$in": ["p2-0", "p2-1"]}}, {"$set": {"project_id": "p1"}})
-    run_sync(switches.allow(world.store, ["p2"]))
-    with tools.term(world.store) as leader:
-        reconcile(leader, "p2", "backfill")
-    assert tools.states(world, "p2")["project-screening"]["floor"] > world.position()
 
     def totals():
         reader = world.new_reader()
@@ -118,12 +112,19 @@ def test_a_skip_settles_the_entries_it_passes_over_and_no_later_one(world):
     world.add_project(studies=3)
     world.hook.update("p1-0", VOTE, operation="before")
     tap = Tap(world)
+    pending = []
+
+    def note_pending():
+        pending.extend(world.store.ledger.distinct("_id", {"pending": "p1"}))
+
     tap.before(
         "aggregate", world.store.ledger, lambda: world.hook.update("p1-1", VOTE, operation="after")
     )
-    with tools.term(Projector(*tap.parts).store) as leader:
-        restart(leader, "test")
-    assert world.store.ledger.distinct("_id", {"pending": "p1"}) == ["after"]
+    settled = tap.before("update", world.store.revisions, note_pending)
+    world.store.projector.update_one({"_id": "position"}, {"$unset": {"times": ""}})
+    with Projector(*tap.parts).running():
+        assert settled.wait(60)
+    assert pending == ["after"]
     with world.projector():
         bundle = world.await_stored(reader=world.new_reader(writers="declared"))
     assert bundle[SCREENING]["started"] == 2
@@ -166,7 +167,7 @@ def test_an_answer_is_reused_only_after_a_new_proof_that_nothing_it_needs_has_ch
     read("u2")
     tap.commands.clear()
     read("u2")
-    assert {name for name, _ in tap.commands} == {"getMore"}
+    assert {name for name, _ in tap.commands} <= {"hello", "getMore"} and tap.commands
 
     world.raw_vote("p1-0")
     assert read()[SCREENING]["started"] == 1
@@ -220,7 +221,7 @@ def test_an_idle_projector_commits_on_its_heartbeat_and_not_for_every_token(make
 def test_readers_and_projector_notice_a_collection_renamed_over_the_source(world):
     world.add_project(studies=3)
     world.stored()
-    world.database.create_collection("other", changeStreamPreAndPostImages={"enabled": True})
+    world.database.create_collection("other")
     world.database.other.insert_one({"_id": "new", "project_id": "p1", "search_id": "x1"})
     world.database.other.rename("studies", dropTarget=True)
     for reader in (world.reader, world.new_reader()):
@@ -230,7 +231,7 @@ def test_readers_and_projector_notice_a_collection_renamed_over_the_source(world
         assert world.await_stored()[SCREENING]["total"] == 1
 
 
-def test_huge_and_empty_images_are_folded_and_only_a_missing_one_makes_all_stale(world):
+def test_huge_and_empty_documents_are_folded(world):
     world.add_project("p1", studies=3)
     world.add_project("p2", studies=1)
     eras = tools.eras(world)
@@ -242,13 +243,6 @@ def test_huge_and_empty_images_are_folded_and_only_a_missing_one_makes_all_stale
         world.await_fold()
     assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 1
     assert tools.eras(world) == eras
-
-    world.studies.delete_one({"_id": "p1-1"})
-    tools.lose_images(world)
-    assert world.check("p2", reader=world.new_reader()).read_source == "AuthoritativeFallback"
-    with world.projector():
-        eventually(lambda: tools.cause(world) == "image-missing")
-        assert world.await_stored(selections=[SCREENING])[SCREENING]["total"] == 2
 
 
 def test_a_snapshot_is_never_ahead_of_the_stream_and_every_event_of_a_study_counts(world, client):

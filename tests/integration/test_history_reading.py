@@ -106,7 +106,7 @@ def test_damage_is_marked_in_place_and_does_not_spread_to_new_checkpoints(enable
         (pages, page, {"$unset": {"data": ""}}, "damaged"),
         (index, old["_id"], {"$set": {"trigger": "daily"}}, "damaged"),
         (index, old["_id"], {"$set": {"pages": 7, "observed_at": None}}, "damaged"),
-        (index, old["_id"], {"$set": {"format_version": 2}}, "incompatible"),
+        (index, old["_id"], {"$set": {"format_version": 3}}, "incompatible"),
     ]:
         whole = collection.find_one_and_update({"_id": key}, change)
         listed = orjson.loads(world.reader.history("p1", SCREENING, caller="u1").to_json())

@@ -36,6 +36,6 @@ def test_a_sweep_of_10000_idle_projects_writes_nothing(world):
     idle = world.store.revisions.find_one({"_id": "p1"})
     world.store.revisions.insert_many({**idle, "_id": f"idle-{n}"} for n in range(10_000))
     with leading(world) as leader:
-        before = world.store.control.find_one({"_id": "position"})
+        before = world.store.projector.find_one({"_id": "position"})
         Sweep(leader)(datetime.now(UTC))
-        assert world.store.control.find_one({"_id": "position"}) == before
+        assert world.store.projector.find_one({"_id": "position"}) == before

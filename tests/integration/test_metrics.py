@@ -15,7 +15,6 @@ from truetally.projector.health import Health
 from truetally.projector.upkeep.bounds import BOUNDS
 from truetally.projector.upkeep.gauges import GAUGES, DatabaseGauges
 from truetally.store import schema
-from truetally.store.clock import is_sharded
 from truetally.store.operations import open_fence
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -23,7 +22,9 @@ SUFFIXES = {"counter": ["_total"], "histogram": ["", "_bucket", "_sum", "_count"
 
 
 def samples(families):
-    return {(it.name, *it.labels.values()): it.value for each in families for it in each.samples}
+    found = [it for each in families for it in each.samples]
+    assert all(it.labels.pop("catalogue", "review") == "review" for it in found)
+    return {(it.name, *it.labels.values()): it.value for it in found}
 
 
 def scrape(port):
@@ -71,7 +72,7 @@ def test_only_the_leader_exports_the_database_gauges(world):
             eventually(lambda port=port: scrape(port).get(("truetally_leader",)))
     wanted = {f"truetally_{name}" for name in (*GAUGES, "lag_seconds")}
     assert found[("truetally_leader",)] == 0 and not wanted & {name for name, *_ in found}
-    if is_sharded(world.store):
+    if run_sync(world.store.topology()).is_sharded:
         wanted.remove("truetally_oplog_headroom_seconds")
     eventually(lambda: wanted <= {name for name, *_ in scrape(ports[0])})
     assert "secret-name" not in str(scrape(ports[0]))
@@ -82,7 +83,7 @@ def measure(world):
     def measure():
         health = Health(30)
         health.is_leader = True
-        gauges = DatabaseGauges(world.store, health)
+        gauges = DatabaseGauges([world.store], health)
         gauges.measure_what_is_due()
         return samples(gauges.collect())
 

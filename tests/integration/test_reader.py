@@ -30,6 +30,10 @@ class Commands(monitoring.CommandListener):
 
     @property
     def recounts(self):
+        return [it for it in self.counts if "$group" in it["pipeline"][-1]]
+
+    @property
+    def counts(self):
         return [it for it in self.sent if it.get("aggregate") == "studies"]
 
 
@@ -251,6 +255,7 @@ async def test_concurrent_async_reads_share_their_work_and_miss_nothing(world):
             assert {bundle[SCREENING]["started"] for bundle in bundles} == {number + 1}
     assert sum("$changeStream" in it.get("pipeline", [{}])[0] for it in commands.sent) == 1
     assert 1 <= len(commands.recounts) <= 3
+    assert len(commands.counts) - len(commands.recounts) <= 6
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from tests.support import generate
 from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import LeaseLost
 from truetally.mongo.driver import run_sync
-from truetally.projector import fold_ahead
+from truetally.projector.fold import Fold
 from truetally.store import jobs
 
 
@@ -108,31 +108,17 @@ def test_a_row_over_its_ceiling_makes_its_family_and_dependants_live(make_world)
         world.await_stored()
 
 
-def test_a_large_backlog_of_updates_is_recounted_rather_than_folded(make_world):
-    world = make_world(min_skip_events=100)
-    world.add_project(studies=6_000)
-    world.hook.update("p1-0", {"$set": {"search_id": "x2"}})
-    world.studies.update_many(
-        {}, {"$set": {"screenings": [{"member_id": "m1", "decision": "include"}]}}
-    )
-    with world.projector():
-        world.await_fold()
-        assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 6_000
-        world.await_stored(selections=[SCREENING], reader=world.new_reader(writers="declared"))
-    assert world.store.control.find_one({"_id": "build"})["cause"] == "backlog"
-
-
 @pytest.mark.parametrize("stop_after", [None, 1, 2])
-def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_tenants(
+def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     make_world, monkeypatch, stop_after
 ):
-    world, names = make_world(max_fold_rows=200), ["p1", "p2", "p3", "p4"]
+    world, names = make_world(max_fold_rows=16), ["p1", "p2", "p3", "p4"]
     for name in names:
         world.add_project(name, studies=45)
     world.studies.update_many({}, {"$push": {"screenings": vote("m1", "include")}})
     world.studies.update_many({"_id": {"$regex": "^p1-1"}}, {"$set": {"project_id": "p4"}})
     world.hook.update("p2-0", {"$set": {"project_id": "p3"}})
-    parts, fold_part = [], fold_ahead._fold_part
+    parts, write = [], Fold.write
 
     def interrupted(*arguments):
         parts.append(arguments)
@@ -140,9 +126,9 @@ def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_tenants(
             for name in names:
                 world.stored(name, reader=world.new_reader())
             raise LeaseLost("stopped between two parts")
-        fold_part(*arguments)
+        write(*arguments)
 
-    monkeypatch.setattr(fold_ahead, "_fold_part", interrupted)
+    monkeypatch.setattr(Fold, "write", interrupted)
     with world.projector():
         world.await_fold()
     assert len(parts) >= 4

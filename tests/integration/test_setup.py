@@ -26,7 +26,9 @@ def run(*arguments):
 def source_of(database):
     """Whether images are on, and the names of the indexes."""
     [studies] = database.list_collections(filter={"name": "studies"})
-    return schema.has_images(studies), set(database.studies.index_information())
+    return studies["options"].get("changeStreamPreAndPostImages", {}).get("enabled", False), set(
+        database.studies.index_information()
+    )
 
 
 def findings(world):
@@ -48,15 +50,13 @@ def test_a_standalone_server_is_refused_untouched():
         assert "shop" not in client.list_database_names()
 
 
-def test_doctor_finds_missing_images_and_indexes_and_init_mends_them(world):
+def test_doctor_finds_a_missing_index_and_init_mends_it_without_images(world):
     world.add_project(studies=2, enable=False)
-    healthy = world.cli("doctor")
-    assert healthy.exit_code == 0 and "GB a million" in healthy.stdout
-    world.database.command("collMod", "studies", changeStreamPreAndPostImages={"enabled": False})
+    assert world.cli("doctor").exit_code == 0
     world.store.ledger.drop_index("pending")
-    found = findings(world)
-    assert found.keys() == {"images", "indexes"} and "collMod" in found["images"]
-    assert world.cli_json("init")["changes"] == 2
+    assert findings(world).keys() == {"indexes"}
+    assert world.cli_json("init")["changes"] == 1
+    assert source_of(world.database)[0] is False
     assert world.cli_json("doctor")["ok"]
 
 
@@ -70,8 +70,6 @@ def test_doctor_finds_short_windows_and_token_set_refuses_lost_history():
         world = World(client.shop, servers.with_database(it.uri, "shop"))
         world.add_project(studies=1)
         early = world.cli_json("token", "show")["time"]
-        expiry = {"changeStreamOptions": {"preAndPostImages": {"expireAfterSeconds": 60}}}
-        client.admin.command("setClusterParameter", expiry)
 
         def is_lost():
             client.other.filler.insert_one({"text": "x" * 200_000})
@@ -79,7 +77,7 @@ def test_doctor_finds_short_windows_and_token_set_refuses_lost_history():
 
         eventually(is_lost, 120)
         assert world.cli_json("token", "verify", exit_code=1)["cause"] == "history-lost"
-        assert findings(world).keys() == {"image expiry", "oplog window", "snapshot window"}
+        assert findings(world).keys() == {"oplog window", "snapshot window"}
         status = world.cli_json("status")
         assert status["lag_seconds"] is None and status["oplog_headroom_seconds"] <= 1
         assert "oplog" in world.cli_json("token", "set", early, "-y", exit_code=1)["message"]
@@ -108,7 +106,7 @@ def test_uninstall_keeps_the_images_and_index_that_were_there_before(database):
     database.studies.create_index(["project_id", "search_id"], name="theirs")
     admin = Admin(database, CATALOGUE)
     admin.init()
-    assert "images" in admin.uninstall()["kept"][0]
+    admin.uninstall()
     assert source_of(database) == (True, {"_id_", "theirs"})
 
 

@@ -66,13 +66,12 @@ def test_an_unclassified_document_shows_until_it_is_hidden(world):
     assert project(world)["lifecycle"] == "Fresh"
 
 
-def test_images_that_are_off_come_with_the_command_that_mends_them(world):
+def test_a_missing_index_comes_with_the_command_that_mends_it(world):
     world.add_project(studies=1)
-    world.database.command("collMod", "studies", changeStreamPreAndPostImages={"enabled": False})
+    world.studies.drop_indexes()
     text = world.cli("status").stdout
-    assert "pre- and post-images on studies" in text and "truetally init" in text
-    assert '"collMod": "studies", "changeStreamPreAndPostImages": {"enabled": true}' in text
-    assert world.cli_json("status")["lag_seconds"] is None
+    assert "by_partition on studies" in text and "truetally init" in text
+    assert '"createIndexes": "studies"' in text
     world.cli_json("init")
     assert "truetally init" not in world.cli("status").stdout
 

@@ -141,7 +141,11 @@ class World:
         return orjson.loads(result.stdout)
 
     def position(self):
-        return self.store.control.find_one({"_id": "position"})["time"]
+        return (
+            (self.store.projector.find_one("position") or {})
+            .get("times", {})
+            .get(self.store.prefix)
+        )
 
     def await_fold(self):
         """Waits for a running projector to fold the last relevant write."""

@@ -1,25 +1,26 @@
 """Blocks from one snapshot, stored or live, through the same views."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import TypeVar
 
 from truetally.core.catalogue import Target
 from truetally.core.classifier import UNCLASSIFIED_ROW
 from truetally.core.deltas import Rows
 from truetally.core.family import Values
-from truetally.core.lifecycle import FallbackReason, Lifecycle
+from truetally.core.lifecycle import FallbackReason, Lifecycle, Unprovable
 from truetally.core.render import Renderer
 from truetally.core.selection import Selection
 from truetally.core.times import ClusterTime
+from truetally.mongo.driver import Gate
 from truetally.mongo.queries import Document
-from truetally.store.feed import Unprovable
-from truetally.store.recount import Tally, plan_scans, recount
-from truetally.store.snapshot import Snapshot, Tail, load_rows
+from truetally.reader.cache import CachedTenant, load_rows
+from truetally.reader.tails import Tail
+from truetally.source.recount import Tally, plan_scans, recount
+from truetally.store.history import canonical
 from truetally.store.store import Store
 
 T = TypeVar("T")
-
-_BYTES_PER_BUCKET = 250
 
 
 def families_of(targets: Iterable[Target]) -> set[str]:
@@ -32,28 +33,34 @@ def closures_of(targets: Iterable[Target]) -> frozenset[frozenset[str]]:
     return frozenset(target.metric.family.closure for target in targets)
 
 
-class Observation:
+class TenantSnapshot:
     """One tenant at the time `at`. `tail` is the reason for a live answer where there is none."""
 
-    __slots__ = ("_store", "_tail", "_tallies", "at", "controls", "snapshot")
+    __slots__ = ("_loading", "_store", "_tail", "_tallies", "at", "cached", "controls")
 
     def __init__(
-        self, store: Store, snapshot: Snapshot, at: ClusterTime, tail: Tail | FallbackReason
+        self,
+        store: Store,
+        cached: CachedTenant,
+        at: ClusterTime,
+        tail: Tail | FallbackReason,
+        loading: Callable[[], Gate] = nullcontext,
     ) -> None:
         self._store = store
         self._tail = tail
+        self._loading = loading
         self._tallies: list[Tally] = []
-        self.snapshot = snapshot
-        self.controls = snapshot.controls
+        self.cached = cached
+        self.controls = cached.controls
         self.at = at
 
     def changed_at(self, family: str) -> ClusterTime:
         """The last change to a stored family, or with "" to all. `at` where that is unknown."""
-        return self.snapshot.changed_at.get(family, self.at)
+        return self.cached.changed_at.get(family, self.at)
 
     @property
     def source_revision(self) -> ClusterTime:
-        known = self.snapshot.changed_at
+        known = self.cached.changed_at
         return max(known.values()) if len(known) > len(self.controls.state.families) else self.at
 
     async def stored_blocks(
@@ -76,9 +83,7 @@ class Observation:
         left_out = {it: self._tally(it).left_out(it, hidden) for it in closures}
         faulty = [closure for closure in closures if left_out[closure][0]]
         scans = plan_scans(self._store.catalogue, faulty if with_ids else ())
-        for tally in await recount(
-            self._store, self.controls.tenant, scans, self.at, with_ids=True
-        ):
+        for tally in await self._recount(scans, with_ids=True):
             left_out.update(
                 {it: tally.left_out(it, hidden) for it in faulty if it <= tally.families}
             )
@@ -110,11 +115,20 @@ class Observation:
             await self.count([everything])
             return self._live_renderers([everything])[everything].selections(catalogue)
 
+    async def every_target(self) -> list[Target]:
+        """Whatever the catalogue can list, and its overview."""
+        selections = [*await self.selections(), *map(canonical, self.controls.overview)]
+        return list(map(self._store.catalogue.resolve, dict.fromkeys(selections)))
+
     async def count(self, closures: Iterable[frozenset[str]]) -> None:
         """Runs the scans that live blocks of these closures need."""
         lacking = [it for it in closures if not any(it <= done.families for done in self._tallies)]
         scans = plan_scans(self._store.catalogue, lacking)
-        self._tallies += await recount(self._store, self.controls.tenant, scans, self.at)
+        self._tallies += await self._recount(scans)
+
+    async def _recount(self, scans: list[frozenset[str]], with_ids: bool = False) -> list[Tally]:
+        source, catalogue, tenant = self._store.source, self._store.catalogue, self.controls.tenant
+        return await recount(source, catalogue, tenant, scans, self.at, with_ids=with_ids)
 
     def _tally(self, closure: frozenset[str]) -> Tally:
         return next(tally for tally in self._tallies if closure <= tally.families)
@@ -137,26 +151,24 @@ class Observation:
     async def _from_rows(
         self, families: set[str], consumer: str | None, render: Callable[[Renderer], T]
     ) -> T:
-        controls, snapshot, tail = self.controls, self.snapshot, self._tail
+        controls, cached, tail = self.controls, self.cached, self._tail
         if reason := controls.refusal(families, consumer):
             raise Unprovable(reason)
         if isinstance(tail, FallbackReason):
             raise Unprovable(tail)
         guards = [(name, UNCLASSIFIED_ROW) for name in families if name in controls.state.families]
         while True:
-            renderer = Renderer(
-                controls.settings, controls.flags, snapshot.rows.get, snapshot.decoded
-            )
-            missing = {key for key in guards if key not in snapshot.rows}
-            if any(snapshot.rows.get(key) for key in guards):
+            renderer = Renderer(controls.settings, controls.flags, cached.rows.get, cached.decoded)
+            missing = {key for key in guards if key not in cached.rows}
+            if any(cached.rows.get(key) for key in guards):
                 raise Unprovable(FallbackReason.INCOMPATIBLE)
             result = render(renderer)
             missing |= renderer.missing
             if not missing:
                 return result
-            loaded = await load_rows(self._store, controls, self.at, tail, missing)
-            snapshot.rows.update(loaded)
-            snapshot.row_bytes += _BYTES_PER_BUCKET * sum(len(it) + 3 for it in loaded.values())
+            async with self._loading():
+                if missing := missing - cached.rows.keys():
+                    cached.add_rows(await load_rows(self._store, controls, self.at, tail, missing))
 
 
 def _block(target: Target, lifecycle: Lifecycle, values: Values) -> Document:

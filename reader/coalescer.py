@@ -3,16 +3,20 @@
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from truetally.mongo.driver import Driver
+from pymongo.errors import PyMongoError
+
+from truetally.core.errors import TruetallyError
+from truetally.core.lifecycle import Unprovable
+from truetally.mongo.driver import Gate
 
 T = TypeVar("T")
 
 
-class Rounds(Generic[T]):
-    """A caller only ever gets the outcome of a round that began after it arrived."""
+class Coalescer(Generic[T]):
+    """A caller only ever gets the outcome of a run that began after it arrived."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._gate = driver.gate()
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
         self._begun = 0
         self._last: tuple[int, T | Exception] | None = None
 
@@ -23,7 +27,8 @@ class Rounds(Generic[T]):
                 self._begun += 1
                 try:
                     self._last = self._begun, await work()
-                except Exception as error:  # shared too, or each waiter would time out in turn
+                except (PyMongoError, TruetallyError, Unprovable) as error:
+                    # Shared, or each waiter would time out in turn. Others are the caller's own.
                     self._last = self._begun, error
             outcome = self._last[1]
         if isinstance(outcome, Exception):

@@ -1,0 +1,50 @@
+"""Ranges of `_id`, in the server's order over all BSON types."""
+
+from typing import Any, NamedTuple
+
+import bson
+from pymongo.collection import Collection
+
+from truetally.core.footprint import CODEC
+from truetally.core.times import ClusterTime
+from truetally.mongo.ids import RAW, RawId, exact_id
+from truetally.mongo.queries import Document, read_at
+
+# One id, or none for an open end. Any value can be an id, so None cannot mark that.
+Bound = list[Any]
+
+# A range ends at the first of this many ids that can be stored and sent back unchanged.
+_CANDIDATES = 20
+
+
+class IdRange(NamedTuple):
+    """The ids above `after`, up to and including `through`, under the simple collation."""
+
+    after: Bound
+    through: Bound
+
+    def stages(self) -> list[Document]:
+        # A plain `$gt` would match only ids of the bound's own type.
+        tests = [{"$gt": ["$_id", {"$literal": it}]} for it in self.after]
+        tests += [{"$lte": ["$_id", {"$literal": it}]} for it in self.through]
+        return [{"$match": {"$expr": {"$and": tests}}}] if tests else []
+
+
+EVERYTHING = IdRange([], [])
+
+
+async def next_range(
+    collection: Collection[Document], selector: Document, after: Bound, size: int, at: ClusterTime
+) -> IdRange:
+    """The range of the next `size` matching documents. The last range has an open end."""
+    pipeline: list[Document] = [
+        {"$match": selector},
+        *IdRange(after, []).stages(),
+        {"$sort": {"_id": 1}},
+        {"$project": {"_id": 1}},
+        {"$skip": size - 1},
+        {"$limit": _CANDIDATES},
+    ]
+    found: list[Any] = await read_at(collection.with_options(codec_options=RAW), pipeline, at)
+    ends = (exact_id(bytes(it.raw), bson.decode(it.raw, CODEC)["_id"]) for it in found)
+    return IdRange(after, [it for it in ends if not isinstance(it, RawId)][:1])

@@ -1,0 +1,149 @@
+"""Counting from the source. The server groups by footprint, and each is classified once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+import bson
+from pymongo.collection import Collection
+
+from truetally.core.catalogue import Catalogue
+from truetally.core.classifier import Classifier, Outcome
+from truetally.core.deltas import Deltas, Rows
+from truetally.core.footprint import CLASSIFIER_CODEC
+from truetally.core.keys import add_buckets, encode_partition, spell
+from truetally.core.times import ClusterTime
+from truetally.mongo.driver import Driver, batches, maybe_await
+from truetally.mongo.queries import Document, snapshot_at
+from truetally.source.footprints import image_expression, image_parts, tenant_filter
+from truetally.source.ranges import EVERYTHING, IdRange
+
+MAX_EXAMPLES = 10
+_BATCH_SIZE = 2_000
+
+
+def fields_of(catalogue: Catalogue, families: Iterable[str]) -> frozenset[str]:
+    return frozenset(root for name in families for root in catalogue.families[name].tree)
+
+
+def plan_scans(catalogue: Catalogue, groups: Iterable[frozenset[str]]) -> list[frozenset[str]]:
+    """Which families to count together. The families of one group are never parted.
+
+    Unrelated fields get a scan each: together they would make every footprint distinct.
+    """
+    scans: list[frozenset[str]] = []
+    for group in sorted(set(groups), key=lambda it: (-len(fields_of(catalogue, it)), sorted(it))):
+        fields = fields_of(catalogue, group) - {catalogue.partition}
+        for index, scan in enumerate(scans):
+            if fields <= fields_of(catalogue, scan):
+                scans[index] |= group
+                break
+        else:
+            scans.append(group)
+    return scans
+
+
+class Tally:
+    """Some families of one tenant, counted at one time."""
+
+    def __init__(self, catalogue: Catalogue, tenant: str, families: frozenset[str]) -> None:
+        self.families = families
+        self._catalogue = catalogue
+        self._tenant = tenant
+        self._classifier = classifier = Classifier(catalogue, families)
+        # Documents are kept apart by the families that cannot classify them.
+        self._deltas: defaultdict[frozenset[str], Deltas] = defaultdict(lambda: Deltas(classifier))
+        self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
+        self._examples: dict[tuple[frozenset[str], str | None], list[Document]] = {}
+
+    def add_groups(self, batch: bytes) -> None:
+        catalogue = self._catalogue
+        for group in bson.decode_all(batch, CLASSIFIER_CODEC):
+            tenant, partition, fields = image_parts(catalogue, group["_id"])
+            # The server's match also finds an array that holds the id, which names no tenant.
+            if catalogue.tenant.of(tenant) == self._tenant:
+                part = encode_partition(partition) if catalogue.partition else None
+                self._add(part, self._classifier.classify(fields), group["count"], group.get("ids"))
+        # Requests in several threads may share the tally.
+        for deltas in self._deltas.values():
+            deltas.flush()
+
+    def _add(
+        self, partition: str | None, outcomes: Sequence[Outcome], count: int, ids: list[Any] | None
+    ) -> None:
+        names = self._classifier.names
+        faults = {names[n]: it.fault for n, it in enumerate(outcomes) if it.fault is not None}
+        self._deltas[frozenset(faults)].add(self._tenant, partition, outcomes, count)
+        if faults:
+            key = frozenset(faults), partition
+            self._faulty[key] += count
+            examples = self._examples.setdefault(key, [])
+            examples += ({"id": spell(it), "faults": faults} for it in ids or ())
+            del examples[MAX_EXAMPLES:]
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self._faulty)
+
+    def all_deltas(self) -> Iterable[Deltas]:
+        return self._deltas.values()
+
+    def visible(self, closure: frozenset[str], hidden: Container[str | None]) -> Rows:
+        """Leaves out the documents that any family of the closure cannot classify."""
+        rows: Rows = {}
+        for faulted, deltas in self._deltas.items():
+            if faulted.isdisjoint(closure):
+                for key, buckets in deltas.visible(self._tenant, hidden).items():
+                    add_buckets(rows.setdefault(key, {}), buckets)
+        return rows
+
+    def left_out(
+        self, closure: frozenset[str], hidden: Container[str | None]
+    ) -> tuple[int, list[Document]]:
+        keys = [key for key in self._faulty if key[0] & closure and key[1] not in hidden]
+        examples = [
+            {"id": it["id"], "field": it["faults"][min(key[0] & closure)]}
+            for key in keys
+            for it in self._examples[key]
+        ]
+        examples.sort(key=lambda example: str(example["id"]))
+        return sum(self._faulty[key] for key in keys), examples[:MAX_EXAMPLES]
+
+
+async def recount(
+    collection: Collection[Document],
+    catalogue: Catalogue,
+    tenant: str,
+    scans: list[frozenset[str]],
+    at: ClusterTime,
+    *,
+    within: IdRange = EVERYTHING,
+    with_ids: bool = False,
+) -> list[Tally]:
+    """The server groups for the next scan while this one's footprints are classified."""
+
+    async def grouped(families: frozenset[str]) -> tuple[list[bytes], Any]:
+        image = image_expression(catalogue, "$", sorted(fields_of(catalogue, families)))
+        group: Document = {"_id": image, "count": {"$sum": 1}}
+        if with_ids:
+            group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
+        pipeline = [
+            {"$match": tenant_filter(catalogue, tenant)},
+            *within.stages(),
+            {"$group": group},
+        ]
+        options = {"allowDiskUse": True, "batchSize": _BATCH_SIZE, **snapshot_at(at)}
+        cursor = await maybe_await(collection.aggregate_raw_batches(pipeline, **options))
+        # The server starts on a raw cursor only when its first batch is asked for.
+        return await maybe_await(cursor.to_list(1)), cursor
+
+    tallies = [Tally(catalogue, tenant, families) for families in scans]
+    driver, remaining = Driver.of(collection), iter(tallies)
+    async with aclosing(driver.one_ahead(map(grouped, scans))) as cursors:
+        async for first, cursor in cursors:
+            tally = next(remaining)
+            await driver.compute(tally.add_groups, b"".join(first))
+            async for [batch] in batches(cursor, 1):
+                await driver.compute(tally.add_groups, batch)
+    return tallies
