@@ -25,7 +25,11 @@ Caller = Principal | System | str
 
 
 class Access(NamedTuple, Generic[S]):
-    """`enter` is asked first, for anything about the tenant; `read` once per selection."""
+    """`enter` is asked first, for anything about the tenant; `read` once per selection.
+
+    With `administer`, `task` is "export", "audit", "rebuild" or "checkpoint", or "" for the rest. A
+    rule that ignores it keeps them all for admins.
+    """
 
     principal: Principal
     tenant: str
@@ -34,6 +38,7 @@ class Access(NamedTuple, Generic[S]):
     metric: str = ""
     kind: str = ""
     arguments: tuple[str, ...] = ()
+    task: str = ""
 
 
 def token_names_tenant(access: Access[Any]) -> bool:

@@ -22,6 +22,7 @@ from truetally.projector.projection import Chore, Projection, StartOver, Write
 from truetally.projector.recovery import recover_operations
 from truetally.projector.repairs import Repairs, run_scheduled_audits
 from truetally.projector.retention import reclaim_receipts
+from truetally.projector.sweeps import Sweeps
 from truetally.store import control, ledger, revisions, schema
 from truetally.store.activity import break_in, catalogue_watches
 from truetally.store.identity import catalogue_identity, same_identity
@@ -73,6 +74,7 @@ class CatalogueProjection:
             ),
             Chore(f"{name} checkpoints", 0.1, partial(run_requests, leader)),
             Chore(f"{name} history", config.checkpoint_sweep_seconds, Sweep(leader)),
+            Chore(f"{name} sweeps", config.sweep_seconds, Sweeps(leader)),
             Chore(f"{name} receipts", config.retention_seconds, partial(reclaim_receipts, leader)),
         ]
 

@@ -1,4 +1,4 @@
-"""An admin's export: the present, one checkpoint or the whole history."""
+"""An export: the present, one checkpoint or the whole history."""
 
 import sys
 from collections.abc import Sequence
@@ -59,6 +59,7 @@ class Export:
         self._store = store = self.tenants.store
         self._config = _export_limits(store.config)
         self._targets = resolve(store.catalogue, self._config, self.selections)
+        self._sees_every_label = False
 
     async def write(self) -> bytes:
         snapshot = await self.tenants.current(self.tenant)
@@ -83,7 +84,8 @@ class Export:
 
     def _admit(self, snapshot: TenantSnapshot) -> Permissions:
         permissions = Permissions(self._store.catalogue, snapshot.controls, self.caller)
-        permissions.require_admin()
+        permissions.require_admin("export")
+        self._sees_every_label = permissions.is_admin
         return permissions
 
     async def _history(self, form: CsvForm | JsonForm, archive: Archive) -> bytes:
@@ -109,6 +111,9 @@ class Export:
     async def _part(
         self, form: CsvForm | JsonForm, item: Bundle | Unreadable, labels: dict[str, str]
     ) -> bytes:
+        if not self._sees_every_label:
+            scopes = {it.scope for it in item.blocks} if isinstance(item, Bundle) else set()
+            labels = {scope: it for scope, it in labels.items() if not scope or scope in scopes}
         return await self._store.driver.compute(form.part, item, labels)
 
     async def _current(self, snapshot: TenantSnapshot) -> tuple[Bundle, dict[str, str]]:

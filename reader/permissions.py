@@ -29,7 +29,11 @@ class Permissions:
 
     @property
     def is_admin(self) -> bool:
-        return self._access is None or self._permits(self._access._replace(action="administer"))
+        return self.may_administer("")
+
+    def may_administer(self, task: str) -> bool:
+        access = self._access
+        return access is None or self._permits(access._replace(action="administer", task=task))
 
     def may_read(self, target: Target) -> bool:
         if self._access is None:
@@ -40,8 +44,8 @@ class Permissions:
             Access(principal, tenant, settings, "read", name, kind, target.arguments)
         )
 
-    def require_admin(self) -> None:
-        if not self.is_admin:
+    def require_admin(self, task: str = "") -> None:
+        if not self.may_administer(task):
             raise StatisticsUnavailable()
 
     def require(self, targets: Iterable[Target]) -> None:

@@ -103,6 +103,7 @@ class AsyncReader:
                 "selections": [selection._asdict() for selection in allowed],
                 "labels": {scope: text for scope, text in labels.items() if scope in scopes},
                 "is_admin": permissions.is_admin,
+                "may_export": permissions.may_administer("export"),
                 "as_of": format_time(snapshot.at),
             }
 
@@ -180,21 +181,22 @@ class AsyncReader:
     ) -> Document:
         """Asks the lease holder for work, as an admin. Poll the result with `job`."""
 
-        name = await self.require_admin(tenant, caller)
+        name = await self.require_admin(tenant, caller, kind)
         job = await self._snapshots.retrying(lambda: jobs.submit(self.store, kind, name))
         return jobs.public_job(job)
 
     async def job(self, tenant: TenantId, job_id: str, *, caller: Caller) -> Document:
-        name = await self.require_admin(tenant, caller)
+        snapshot, permissions = await self._snapshots.retrying(lambda: self.enter(tenant, caller))
         job = await self._snapshots.retrying(lambda: jobs.find_job(self.store, job_id))
-        if job is None or job["tenant"] != name:
+        if job is None or job["tenant"] != snapshot.controls.tenant:
             raise StatisticsUnavailable()
+        permissions.require_admin(job["kind"])
         return jobs.public_job(job)
 
-    async def require_admin(self, tenant: TenantId, caller: Caller) -> str:
+    async def require_admin(self, tenant: TenantId, caller: Caller, task: str = "") -> str:
         """The tenant's spelling, for a caller who administers it."""
         snapshot, permissions = await self._snapshots.retrying(lambda: self.enter(tenant, caller))
-        permissions.require_admin()
+        permissions.require_admin(task)
         return snapshot.controls.tenant
 
     async def enter(self, tenant: TenantId, caller: Caller) -> tuple[TenantSnapshot, Permissions]:

@@ -22,6 +22,9 @@ _STAGE_ARGUMENT = {"stage": 0, "membership-stage": 1, "stage-question-version": 
 
 
 def authorize(access: Access[Project]) -> bool:
+    is_for_audit = access.action == "enter" or access.task == "audit"
+    if is_for_audit and access.principal.claims.get("platform_admin") is True:
+        return True
     try:
         standing = access.settings.standing(access.principal.subject)
     except InvalidSettings:
@@ -31,6 +34,8 @@ def authorize(access: Access[Project]) -> bool:
         return False
     if access.action == "read":
         return _may_read(access, standing.is_admin, standing.member_ids)
+    if access.task == "export" and access.settings.shows_members("export"):
+        return True
     return standing.is_admin or access.action == "enter"
 
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pymongo.errors import OperationFailure
 
 from truetally.core.errors import TruetallyError
+from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import NEEDS_REPLICA_SET, explain, is_denied
 from truetally.mongo.queries import Document
@@ -51,6 +52,7 @@ def examine(store: Store, role: str) -> Iterator[Check]:
         "oplog window": lambda: _oplog_window(store),
         "snapshot window": lambda: _snapshot_window(store),
         "pre-images": lambda: _images(store),
+        "documents": lambda: _documents(store),
     }
     for name, check in checks.items():
         try:
@@ -156,3 +158,14 @@ def _images(store: Store) -> Verdict:
         cost = "They tax its writers, and spare a recount after an outage past the snapshot window"
         return Verdict("ok", f"On for {store.source.name}. {cost}")
     return Verdict("ok", "Off. An outage past the snapshot window costs a recount")
+
+
+def _documents(store: Store) -> Verdict:
+    """What the catalogue's own operations have left in the application's documents."""
+    findings = Runner(store).findings()
+    faults = [it for it in findings if it.is_fault]
+    shown = (faults or findings)[:_LISTED]
+    more = len(faults or findings) - len(shown)
+    detail = ". ".join(it.detail for it in shown) + (f". And {more} more" if more else "")
+    remedy = " ".join(it.remedy for it in shown)
+    return _judge(not faults, detail or "Operations have left nothing behind", remedy)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from truetally.core.errors import InvalidCommand, InvalidConfiguration
+from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.projector.leader import Leader
@@ -133,6 +134,12 @@ def _refuse_while_in_use(store: Store) -> None:
         raise InvalidCommand(
             "An operation is unfinished, and its documents would stay half changed. Resume or "
             "abort what `truetally operations list` shows, then uninstall."
+        )
+    if blocking := [it for it in Runner(store).findings() if it.blocks_uninstall]:
+        more = f" ({len(blocking) - 1} more such things follow)" if blocking[1:] else ""
+        raise InvalidCommand(
+            f"{blocking[0].detail}, which only Truetally can undo{more}. {blocking[0].remedy} "
+            "Then uninstall."
         )
 
 

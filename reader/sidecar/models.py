@@ -89,6 +89,7 @@ class Scopes(BaseModel):
     selections: list[Selection]
     labels: dict[str, str] = Field(description='Names by scope. The project\'s own is under "".')
     is_admin: bool
+    may_export: bool
 
 
 class Job(BaseModel):
