@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, wraps
 from importlib import import_module
@@ -23,14 +23,18 @@ from truetally.store.config import Config
 from truetally.store.store import Store
 
 DEFAULT_CATALOGUE = "truetally.review:CATALOGUE"
+# As a catalogue's name, it asks for the rollups alone.
+NO_CATALOGUE = "none"
 
 
 class App:
     def __init__(
-        self, uri: str | None, catalogue_name: str, as_json: bool, exits: ExitStack
+        self, uri: str | None, catalogue_names: Sequence[str] | str, as_json: bool, exits: ExitStack
     ) -> None:
+        """Each of `catalogue_names` may be a list, separated by commas or spaces."""
         self._given_uri = uri
-        self.catalogue_name = catalogue_name
+        text = catalogue_names if isinstance(catalogue_names, str) else " ".join(catalogue_names)
+        self.given_catalogues = list(dict.fromkeys(text.replace(",", " ").split()))
         self.as_json = as_json
         self.exits = exits
 
@@ -40,6 +44,24 @@ class App:
         if uri is None:
             note("No --uri or TRUETALLY_URI given: starting the local MongoDB.")
         return uri or local.start()
+
+    @property
+    def catalogue_names(self) -> list[str]:
+        return [it for it in self.given_catalogues or [DEFAULT_CATALOGUE] if it != NO_CATALOGUE]
+
+    @property
+    def catalogue_name(self) -> str:
+        """For a command that works on exactly one."""
+        if len(names := self.catalogue_names) != 1:
+            raise click.UsageError(
+                f"This command works on one catalogue, and was given {', '.join(names) or 'none'}. "
+                "Name one with --catalogue, which overrides TRUETALLY_CATALOGUE."
+            )
+        return names[0]
+
+    @cached_property
+    def catalogues(self) -> list[Catalogue]:
+        return list(map(load_catalogue, self.catalogue_names))
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -102,17 +124,19 @@ def with_app(command: Callable[Concatenate[App, ...], int | None]) -> Callable[.
     @click.option("--uri", envvar="TRUETALLY_URI", help="MongoDB URI that names the database.")
     @click.option(
         "--catalogue",
+        "catalogues",
         envvar="TRUETALLY_CATALOGUE",
-        default=DEFAULT_CATALOGUE,
+        multiple=True,
         metavar="MODULE:NAME",
-        help="The catalogue. Default: systematic review.",
+        help="The catalogue, or none. Repeat it for run, init, doctor and status. "
+        "Default: systematic review.",
     )
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
     @wraps(command)
-    def run(uri: str | None, catalogue: str, as_json: bool, **arguments: Any) -> None:
+    def run(uri: str | None, catalogues: Sequence[str], as_json: bool, **arguments: Any) -> None:
         try:
             with explained(), ExitStack() as exits:
-                status = command(App(uri, catalogue, as_json, exits), **arguments)
+                status = command(App(uri, catalogues, as_json, exits), **arguments)
         except TruetallyError as error:
             if as_json:
                 print_json(error.to_dict())

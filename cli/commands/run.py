@@ -15,7 +15,7 @@ from truetally.projector.endpoints import serve_endpoints
 def run(app: App, metrics_port: int | None, metrics_host: str) -> None:
     """Run the projector until SIGINT or SIGTERM. A second one stands by."""
     log_to_stderr()
-    projector = Projector(*app.parts)
+    projector = Projector(app.database, app.catalogues, app.config)
     if metrics_port:
         app.exits.enter_context(serve_endpoints(projector, metrics_host, metrics_port))
     projector.run()
