@@ -12,8 +12,16 @@ from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
+from truetally.projector.administration import (
+    doctor,
+    fleet,
+    installation,
+    position,
+    repositioning,
+    script,
+    status,
+)
 from truetally.projector.daemon import Projector
-from truetally.projector.upkeep import doctor, fleet, installation, moving, position, script, status
 from truetally.store import jobs, ledger, schema, switches
 from truetally.store.config import Config
 from truetally.store.controls import Controls, current_controls
@@ -125,14 +133,14 @@ class Admin:
     def move_position(
         self, target: str | None, *, dry_run: bool = False, on_progress: OnProgress | None = None
     ) -> Document:
-        """Deltas to a resume token or a time, or with None to now, and recounts every tenant."""
+        """Moves to a resume token or a time, or with None to now, and recounts every tenant."""
         store = self.store
         run_sync(schema.require_format(store))
-        at = None if target is None else moving.resolve(store, target)
-        plan = {**moving.plan(store, at), "dry_run": dry_run}
+        at = None if target is None else repositioning.resolve(store, target)
+        plan = {**repositioning.plan(store, at), "dry_run": dry_run}
         if dry_run:
             return plan
-        moving.move(store, at)
+        repositioning.move(store, at)
         self.run_job("backfill", None, on_progress)
         return {**plan, "lifecycles": fleet.count_lifecycles(fleet.tenant_states(store))}
 

@@ -16,12 +16,12 @@ from truetally.projector.fold import Fold
 from truetally.projector.history.checkpoints import run_requests
 from truetally.projector.history.sweep import Sweep
 from truetally.projector.job_runner import run_jobs
-from truetally.projector.keeper import Keeper
 from truetally.projector.leader import Leader
 from truetally.projector.projection import Chore, Projection, StartOver, Write
 from truetally.projector.recovery import recover_operations
 from truetally.projector.repairs import Repairs, run_scheduled_audits
 from truetally.projector.retention import reclaim_receipts
+from truetally.projector.setup_restorer import SetupRestorer
 from truetally.projector.sweeps import Sweeps
 from truetally.store import control, ledger, revisions, schema
 from truetally.store.activity import break_in, catalogue_watches
@@ -32,10 +32,10 @@ from truetally.store.upgrade import upgrade
 class CatalogueProjection:
     list_watches: Sequence[Watch] = ()
 
-    def __init__(self, leader: Leader, keeper: Keeper) -> None:
+    def __init__(self, leader: Leader, restorer: SetupRestorer) -> None:
         self._leader = leader
         self._store = store = leader.store
-        self._keeper = keeper
+        self._restorer = restorer
         self._classifier = Classifier(store.catalogue)
         self.key = store.prefix
         self.watches = catalogue_watches(store, folding=True)
@@ -59,7 +59,7 @@ class CatalogueProjection:
         return [
             jobs,
             Chore(
-                f"{name} set-up", 3 * config.lease_seconds, self._keeper.run, leader.setup_changed
+                f"{name} set-up", 3 * config.lease_seconds, self._restorer.run, leader.setup_changed
             ),
             Chore(f"{name} repairs", 0.05, Repairs(leader)),
             Chore(

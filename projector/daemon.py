@@ -32,9 +32,9 @@ from truetally.mongo.failures import explained
 from truetally.mongo.retry import Backoff
 from truetally.projector.catalogue import CatalogueProjection
 from truetally.projector.health import FOLD, Health
-from truetally.projector.keeper import Keeper
 from truetally.projector.leader import Leader
 from truetally.projector.projection import Chore, Definitions
+from truetally.projector.setup_restorer import SetupRestorer
 from truetally.projector.tailer import Tailer
 from truetally.projector.term import Term
 from truetally.store import lease, schema
@@ -71,7 +71,7 @@ class Projector:
         self.health = Health(self.store.config.health_seconds)
         self.holder = f"{socket.gethostname()}:{os.getpid()}:{uuid4().hex[:6]}"
         self.failure: BaseException | None = None
-        self.keepers = [Keeper(store) for store in self.stores]
+        self.restorers = [SetupRestorer(store) for store in self.stores]
         prefixes = [store.prefix for store in self.stores]
         self._candidate = lease.Holder(self.holder, prefixes, is_daemon=only_job is None)
         self._only_job = only_job
@@ -182,14 +182,14 @@ class Projector:
         if holder and not self._candidate.may_take_from(holder):
             self._stand_by(holder)
             return None
-        for keeper, store in zip(self.keepers, self.stores, strict=True):
-            keeper.restore()
+        for restorer, store in zip(self.restorers, self.stores, strict=True):
+            restorer.restore()
             run_sync(schema.require_format(store))
         return Term.elect(self.store, self._candidate)
 
     def _stand_by(self, holder: lease.Holder) -> None:
-        for keeper in self.keepers:
-            keeper.seen = None
+        for restorer in self.restorers:
+            restorer.seen = None
         lacking = [it.catalogue.name for it in self.stores if it.prefix not in holder.catalogues]
         if lacking and holder.is_daemon:
             raise InvalidConfiguration(
@@ -223,8 +223,8 @@ class Projector:
 
     def _definitions(self, term: Term) -> list[Definitions]:
         return [
-            CatalogueProjection(Leader(store, term), keeper)
-            for store, keeper in zip(self.stores, self.keepers, strict=True)
+            CatalogueProjection(Leader(store, term), restorer)
+            for store, restorer in zip(self.stores, self.restorers, strict=True)
         ]
 
     def _repeat(self, term: Term, chore: Chore) -> None:

@@ -14,9 +14,9 @@ from prometheus_client.registry import Collector
 
 from truetally.core.errors import InvalidConfiguration
 from truetally.core.keys import to_json
+from truetally.projector.administration.gauges import DatabaseGauges
 from truetally.projector.daemon import Projector
 from truetally.projector.health import Health
-from truetally.projector.upkeep.gauges import DatabaseGauges
 
 
 class _HealthCollector(Collector):

@@ -17,8 +17,8 @@ from truetally.core.errors import (
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explain, is_lasting, is_outage
 from truetally.mongo.queries import SIMPLE, Document
+from truetally.projector.containment import contained
 from truetally.projector.history import checkpoints
-from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import Mode, reconcile
 from truetally.store import jobs
@@ -120,7 +120,7 @@ def _reconcile_each(leader: Leader, job: Document, deadline: float) -> dict[str,
     everyone, results = leader.fleets[job["_id"]], Counter(progress["results"])
     for tenant in _after(everyone, progress["after"]):
         started, outcome = time.monotonic(), "Inconclusive"
-        with isolated(job["kind"], tenant):
+        with contained(job["kind"], tenant):
             reports = _settled(leader, tenant, job["kind"]).values()
             outcome = min((report["result"] for report in reports), key=_OUTCOMES.index)
         results[outcome] += 1

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from truetally.mongo.driver import run_sync
-from truetally.projector.isolation import isolated
+from truetally.projector.containment import contained
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
 from truetally.store import revisions
@@ -63,7 +63,7 @@ class Repairs:
     def _repair(self, tenant: str) -> None:
         self._leader.term.await_stream()
         started, reasons = time.monotonic(), {"Failed"}
-        with isolated("repair", tenant):
+        with contained("repair", tenant):
             reports = reconcile(self._leader, tenant, "backfill").values()
             reasons = {report["reason"] for report in reports if "reason" in report}
         failures = self._retries.pop(tenant, _Retry()).failures
@@ -82,5 +82,5 @@ def run_scheduled_audits(leader: Leader) -> None:
     overdue = datetime.now(UTC) - timedelta(hours=store.config.audit_hours)
     for tenant in run_sync(revisions.audited_before(store, overdue, _AUDITS_PER_ROUND)):
         run_sync(revisions.note_audit_begun(store, tenant))
-        with isolated("audit", tenant):
+        with contained("audit", tenant):
             reconcile(leader, tenant, "audit")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from truetally.projector.isolation import isolated
+from truetally.projector.containment import contained
 from truetally.projector.leader import Leader
 from truetally.store import receipts
 
@@ -11,7 +11,7 @@ from truetally.store import receipts
 def reclaim_receipts(leader: Leader) -> None:
     store = leader.store
     for tenant in receipts.ledger_tenants(store):
-        with isolated("receipts", tenant):
+        with contained("receipts", tenant):
             _reclaim(leader, receipts.surplus(store, tenant))
     _reclaim(leader, receipts.expired(store))
 

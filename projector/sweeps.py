@@ -4,7 +4,7 @@ import time
 
 from truetally.hook.operations import Operations
 from truetally.hook.operations.runner import Runner
-from truetally.projector.isolation import isolated
+from truetally.projector.containment import contained
 from truetally.projector.leader import Leader
 
 # Looking for work may scan a whole collection, so it gets at most this share of the time.
@@ -25,11 +25,11 @@ class Sweeps:
         )
         working = 0.0
         for procedure in Runner(store).procedures():
-            with isolated("sweep", None):
+            with contained("sweep", None):
                 for piece in procedure.sweep(operations):
                     leader.check()
                     began = time.monotonic()
-                    with isolated("sweep", None):
+                    with contained("sweep", None):
                         piece()
                     working += time.monotonic() - began
         now = time.monotonic()

@@ -4,7 +4,7 @@ from truetally.cli.app import App, with_app
 from truetally.cli.output import print_table, say
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
-from truetally.projector.upkeep.roles import ROLES
+from truetally.projector.administration.roles import ROLES
 
 
 @click.command()

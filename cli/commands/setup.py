@@ -5,7 +5,7 @@ from truetally.cli.confirm import confirm
 from truetally.cli.output import say
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
-from truetally.projector.upkeep.script import as_script
+from truetally.projector.administration.script import as_script
 
 
 @click.command()

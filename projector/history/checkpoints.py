@@ -24,9 +24,9 @@ from truetally.core.times import ClusterTime, to_timestamp
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import is_too_large
 from truetally.mongo.queries import Document, Session
+from truetally.projector.containment import contained
 from truetally.projector.history.compaction import compact
 from truetally.projector.history.drafts import Draft, draft
-from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store import history, metrics
 from truetally.store.controls import Controls, current_controls
@@ -78,7 +78,7 @@ def settle(
     """Takes the checkpoint that the tenant is owed, if any. One that fails stays owed."""
     with (
         _term(leader).building,
-        isolated("checkpoint", tenant),
+        contained("checkpoint", tenant),
         suppress(StatisticsInclusionRecalculationInProgress, StatisticsUnavailable),
     ):
         controls = run_sync(current_controls(leader.store, tenant))

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
+from truetally.projector.containment import contained
 from truetally.projector.history import checkpoints
-from truetally.projector.isolation import isolated
 from truetally.projector.leader import Leader
 from truetally.store.controls import current_controls
 from truetally.store.store import Store
@@ -38,7 +38,7 @@ class Sweep:
             time.sleep(1 / store.config.backfills_per_second)
         self._recounted_on = day
         for tenant in _tenants(store, {"history.compact_at": {"$lte": started}}):
-            with isolated("compaction", tenant):
+            with contained("compaction", tenant):
                 self._compact(tenant, started)
 
     def _changed(self, day: str) -> list[str]:

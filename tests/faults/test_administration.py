@@ -61,8 +61,8 @@ def collection_of(world, name):
 
 
 def await_memory(projector, project_id="p1"):
-    [keeper] = projector.keepers
-    eventually(lambda: keeper.seen and project_id in keeper.seen.allowlist)
+    [restorer] = projector.restorers
+    eventually(lambda: restorer.seen and project_id in restorer.seen.allowlist)
 
 
 @pytest.mark.parametrize(("command", "name"), CASES)

@@ -11,9 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.world import eventually, vote
 from truetally.cli.local.process import free_port
 from truetally.mongo.driver import run_sync
+from truetally.projector.administration.bounds import BOUNDS
+from truetally.projector.administration.gauges import GAUGES, DatabaseGauges
 from truetally.projector.health import Health
-from truetally.projector.upkeep.bounds import BOUNDS
-from truetally.projector.upkeep.gauges import GAUGES, DatabaseGauges
 from truetally.store import schema
 from truetally.store.operations import open_fence
 

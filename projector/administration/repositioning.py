@@ -1,4 +1,4 @@
-"""Deltas the position by hand.
+"""Moves the position by hand.
 
 Wherever it lands, every count is Stale and is recounted, so the events that the move skips or
 repeats never reach an answer.
@@ -19,9 +19,9 @@ from truetally.mongo.cursor import token_time
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import Code, is_denied
 from truetally.mongo.queries import Document, Session
+from truetally.projector.administration.position import describe_time, read_time
+from truetally.projector.administration.server import wall_clock
 from truetally.projector.leader import Leader
-from truetally.projector.upkeep.position import describe_time, read_time
-from truetally.projector.upkeep.server import wall_clock
 from truetally.store import control, ledger, position
 from truetally.store.store import Store
 from truetally.store.transactions import transact

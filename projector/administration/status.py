@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from truetally.core.times import SECOND
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
-from truetally.projector.upkeep import position
-from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
-from truetally.projector.upkeep.script import mongosh_line
-from truetally.projector.upkeep.server import wall_clock
+from truetally.projector.administration import position
+from truetally.projector.administration.fleet import count_lifecycles, tenant_states
+from truetally.projector.administration.script import mongosh_line
+from truetally.projector.administration.server import wall_clock
 from truetally.store import lease, schema
 from truetally.store.operations import list_operations
 from truetally.store.store import Store

@@ -8,8 +8,8 @@ from truetally.core.errors import InvalidCommand, InvalidConfiguration
 from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
+from truetally.projector.administration.status import unfinished_operations
 from truetally.projector.leader import Leader
-from truetally.projector.upkeep.status import unfinished_operations
 from truetally.store import control, lease, position, schema
 from truetally.store.store import Store
 from truetally.store.upgrade import remove_leftovers, upgrade

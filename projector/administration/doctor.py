@@ -10,9 +10,9 @@ from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import NEEDS_REPLICA_SET, explain, is_denied
 from truetally.mongo.queries import Document
-from truetally.projector.upkeep import roles
-from truetally.projector.upkeep.script import mongosh_line
-from truetally.projector.upkeep.server import (
+from truetally.projector.administration import roles
+from truetally.projector.administration.script import mongosh_line
+from truetally.projector.administration.server import (
     has_images,
     if_permitted,
     read_oplog,

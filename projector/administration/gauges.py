@@ -12,12 +12,12 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from truetally.mongo.driver import run_sync
+from truetally.projector.administration import status
+from truetally.projector.administration.bounds import BOUNDS, retention_seconds
+from truetally.projector.administration.fleet import count_lifecycles, tenant_states
+from truetally.projector.administration.position import read_time
+from truetally.projector.administration.server import read_oplog, storage_stats
 from truetally.projector.health import Health
-from truetally.projector.upkeep import status
-from truetally.projector.upkeep.bounds import BOUNDS, retention_seconds
-from truetally.projector.upkeep.fleet import count_lifecycles, tenant_states
-from truetally.projector.upkeep.position import read_time
-from truetally.projector.upkeep.server import read_oplog, storage_stats
 from truetally.store import schema
 from truetally.store.store import Store
 from truetally.store.switches import read_switches

@@ -7,7 +7,7 @@ import json
 
 from truetally.mongo.failures import Code
 from truetally.mongo.queries import Document
-from truetally.projector.upkeep.roles import ROLES, privileges, role_name
+from truetally.projector.administration.roles import ROLES, privileges, role_name
 from truetally.store import schema
 from truetally.store.store import Store
 

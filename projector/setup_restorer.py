@@ -20,7 +20,7 @@ class Setup(NamedTuple):
     allowlist: dict[str, bool]
 
 
-class Keeper:
+class SetupRestorer:
     """It remembers while its projector leads. Restoring twice changes nothing."""
 
     def __init__(self, store: Store) -> None:

@@ -12,7 +12,7 @@ from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import is_snapshot_lost
 from truetally.mongo.queries import Document, read_at
-from truetally.projector.upkeep.server import has_images, read_oplog, wall_clock
+from truetally.projector.administration.server import has_images, read_oplog, wall_clock
 from truetally.store import position
 from truetally.store.activity import break_in, catalogue_watches
 from truetally.store.control import read_build

@@ -11,7 +11,7 @@ log = logging.getLogger("truetally.projector")
 
 
 @contextmanager
-def isolated(task: str, tenant: str | None) -> Iterator[None]:
+def contained(task: str, tenant: str | None) -> Iterator[None]:
     """Logs and swallows an error, unless the next tenant would meet it too."""
     try:
         yield
