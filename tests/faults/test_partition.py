@@ -1,14 +1,15 @@
 """A primary that is cut off from the other members, while clients still reach it."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from pymongo import MongoClient, WriteConcern
-from pymongo.errors import PyMongoError
+from pymongo.errors import OperationFailure, PyMongoError
 
 from tests.support.load import STUDIES, under_load
 from tests.support.network import proxied_members
-from tests.support.world import SCREENING, eventually, vote
+from tests.support.servers import with_database
+from tests.support.world import SCREENING, World, eventually, vote
 from truetally.cli.local.replica_set import connect_directly, is_primary
 from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.reader import SYSTEM, Reader
@@ -102,3 +103,86 @@ def test_cursors_leave_a_member_that_is_cut_off(network, world):
             load.await_progress()
         finally:
             heal(network, old)
+
+
+def reconfigure(client, change):
+    """`change` edits the list of members."""
+
+    def is_accepted():
+        config = client.admin.command("replSetGetConfig")["config"]
+        config["version"] += 1
+        change(config["members"])
+        with suppress(OperationFailure):
+            return client.admin.command("replSetReconfig", config)
+
+    eventually(is_accepted)
+
+
+def hide(member, votes=1):
+    member.update(hidden=True, priority=0, votes=votes)
+
+
+@pytest.mark.parametrize("layout", ["hidden voters", "non-voting", "promoted", "demoted"])
+def test_no_layout_of_members_lets_a_deposed_primary_answer(layout):
+    """The stranded client hears of no election, and every member that it knows answers it."""
+    with proxied_members(5 if layout == "hidden voters" else 4) as network, ExitStack() as exits:
+        uri = with_database(network.uri, "partition")
+        client = exits.enter_context(MongoClient(uri, heartbeatFrequencyMS=500))
+        old = next(filter(is_primary, network.proxies))
+        heir, *others = (it for it in network.proxies if it is not old)
+
+        def member(members, proxy):
+            return next(it for it in members if it["host"] == proxy.address)
+
+        reconfigure(client, lambda it: hide(member(it, others[0])))
+        if layout == "hidden voters":
+            reconfigure(client, lambda it: hide(member(it, others[1])))
+        else:
+            reconfigure(client, lambda it: member(it, others[1]).update(priority=0, votes=0))
+        if layout == "promoted":
+            reconfigure(client, lambda it: hide(member(it, heir)))
+        world = World(client.partition, uri)
+        exits.enter_context(world.exits)
+        world.add_project(studies=3)
+        deaf = exits.enter_context(
+            MongoClient(
+                uri,
+                heartbeatFrequencyMS=600_000,
+                serverMonitoringMode="poll",
+                serverSelectionTimeoutMS=2_000,
+            )
+        )
+        config = Config(read_retry_seconds=0.001, catch_up_seconds=20)
+        reader = exits.enter_context(Reader(deaf.partition, CATALOGUE, config))
+        for _ in range(2):
+            world.stored(selections=[SCREENING], reader=reader)
+        if layout == "promoted":
+            reconfigure(client, lambda it: member(it, heir).update(hidden=False, priority=1))
+            world.stored(selections=[SCREENING], reader=reader)
+        # The last of them stays with the old primary, as a secondary that knows no later term.
+        network.cut_off(old, others[-1])
+        if layout == "demoted":
+            # The old primary alone learns that its heir may no longer be elected.
+            with connect_directly(old) as stranded, suppress(PyMongoError):
+                changed = stranded.admin.command("replSetGetConfig")["config"]
+                changed["version"] += 1
+                hide(member(changed["members"], heir))
+                stranded.admin.command("replSetReconfig", changed, maxTimeMS=1_000)
+        with connect_directly(heir) as successor:
+
+            def is_elected():
+                with suppress(OperationFailure):
+                    successor.admin.command("replSetStepUp")
+                return is_primary(heir)
+
+            eventually(is_elected)
+            studies = successor.partition.get_collection(
+                "studies", write_concern=WriteConcern("majority")
+            )
+            studies.update_one({"_id": "p1-1"}, {"$push": {"screenings": vote("m1", "include")}})
+        assert is_primary(old)
+        for live in (False, True):
+            with suppress(StatisticsBundleSnapshotUnavailable):
+                bundle = reader.query("p1", [SCREENING], caller=SYSTEM, live=live)
+                assert bundle[SCREENING]["started"] == 1
+        network.heal()

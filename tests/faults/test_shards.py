@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import pytest
 from pymongo import MongoClient
@@ -172,25 +173,23 @@ def test_an_audit_allows_for_a_transaction_that_the_stream_has_yet_to_report(clu
 
 
 @slow
-def test_no_position_falls_between_a_ledger_entry_and_its_change(cluster, world):
-    store, update = world.store, {"$push": {"screenings": vote("m1", "include")}}
+def test_an_entry_is_pending_exactly_while_the_rows_lack_its_change(cluster, world):
     declared = world.new_reader(writers="declared")
-    with world.projector(), world.database.watch(max_await_time_ms=50) as stream:
-        world.await_fold()
-        during(cluster, lambda: world.hook.update("p1-0", update), lambda: time.sleep(1.2))
+
+    def read_for_a_while():
+        for _ in range(10):
+            world.check(selections=[SCREENING], reader=declared)
+
+    with world.projector():
+        for number, halfway in enumerate([True, False]):
+            world.await_fold()
+            update = {"$push": {"screenings": vote("m1", "include")}}
+            write = partial(world.hook.update, f"p1-{number}", update)
+            during(cluster, write, read_for_a_while, halfway)
+            read_for_a_while()
         world.await_fold()
         world.stored(reader=declared)
-        halves = ("studies", "update"), (store.ledger.name, "insert")
-        times, positions = [], []
-        while not (len(times) == 2 and positions and positions[-1] >= times[-1]):
-            event = stream.next()
-            if event["ns"]["coll"] == store.control.name:
-                moved = event["updateDescription"]["updatedFields"]
-                positions += [moved["time"]] if "time" in moved else []
-            elif (event["ns"]["coll"], event["operationType"]) in halves:
-                times.append(event["clusterTime"])
-    assert times[0] < times[1]
-    assert not [it for it in positions if times[0] <= it < times[1]]
+    assert world.store.ledger.count_documents({"pending": "p1"}) == 0
 
 
 @slow

@@ -58,11 +58,11 @@ class Network:
         hosts = ",".join(proxy.address for proxy in proxies)
         self.uri = f"mongodb://{hosts}/?replicaSet={servers.SET_NAME}"
 
-    def cut_off(self, alone):
-        rest = [proxy for proxy in self.proxies if proxy is not alone]
-        alone.barred = [proxy.member for proxy in rest]
-        for proxy in rest:
-            proxy.barred = [alone.member]
+    def cut_off(self, *side):
+        rest = [proxy for proxy in self.proxies if proxy not in side]
+        for near, far in ((side, rest), (rest, side)):
+            for proxy in near:
+                proxy.barred = [it.member for it in far]
 
     def heal(self):
         for proxy in self.proxies:
@@ -70,11 +70,11 @@ class Network:
 
 
 @contextmanager
-def proxied_members():
+def proxied_members(size=3):
     """Nobody calls an election or steps down unasked, so a primary that is cut off leads on."""
     with ExitStack() as stack:
         members = [
-            stack.enter_context(servers.server("--replSet", servers.SET_NAME)) for _ in range(3)
+            stack.enter_context(servers.server("--replSet", servers.SET_NAME)) for _ in range(size)
         ]
         servers.in_parallel(ServerProcess.start, members)
         network = Network([stack.enter_context(Proxy(member)) for member in members])
@@ -84,7 +84,7 @@ def proxied_members():
         settings = {"electionTimeoutMillis": 2000, "heartbeatIntervalMillis": 500}
         form_replica_set(servers.SET_NAME, network.proxies, settings=settings)
         with MongoClient(network.uri) as client:
-            eventually(lambda: servers.voters(client) == 3)
+            eventually(lambda: servers.voters(client) == size)
             config = client.admin.command("replSetGetConfig")["config"]
             config["version"] += 1
             config["settings"].update(electionTimeoutMillis=600_000, catchUpTimeoutMillis=500)

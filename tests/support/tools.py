@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 from prometheus_client import REGISTRY
 from pymongo import MongoClient, monitoring
+from pymongo.errors import OperationFailure
 
 from tests.support import servers
-from tests.support.world import World, eventually, vote
+from tests.support.world import World, eventually, read_at, vote
 from truetally.core.errors import TruetallyError
 from truetally.mongo.driver import run_sync
 from truetally.projector.leader import Leader
@@ -196,8 +197,17 @@ def set_images(world, enabled):
     world.database.command("collMod", "studies", changeStreamPreAndPostImages={"enabled": enabled})
 
 
-def lose_images(world):
-    """Removes the pre-images of the source, as expiry does."""
-    [source] = world.database.list_collections(filter={"name": "studies"})
-    images = world.database.client.config["system.preimages"]
-    assert images.delete_many({"_id.nsUUID": source["info"]["uuid"]}).deleted_count
+def lose_snapshots(world):
+    """Lets the server forget every snapshot so far, as it does after five minutes."""
+    client, now = world.database.client, world.now()
+
+    def is_lost():
+        world.database.unwatched.insert_one({})
+        try:
+            read_at(world.database.unwatched, {"_id": None}, now)
+        except OperationFailure as error:
+            return error.code == 239
+        return False
+
+    with server_parameter(client, "minSnapshotHistoryWindowInSeconds", 0):
+        eventually(is_lost)
