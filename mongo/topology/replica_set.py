@@ -66,8 +66,8 @@ class ReplicaSet:
     async def window(self, collections: Sequence[str], deadline: float) -> Window:
         hello = await maybe_await(self._database.command("hello"))
         reign = _reign_of(hello)
-        # A lone member needs no confirming at first contact: nobody else can be elected.
-        if reign and self._confirmed is None and len(hello["hosts"]) == 1:
+        # In a first configuration with one host, nobody else could ever be elected.
+        if reign and reign.set_version == 1 and len(hello["hosts"]) == 1:
             self._confirmed = reign
         if reign and reign == self._confirmed and await self._is_unrivalled(hello, reign):
             at = from_timestamp(hello["lastWrite"]["majorityOpTime"]["ts"])

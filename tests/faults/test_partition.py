@@ -181,8 +181,9 @@ def test_no_layout_of_members_lets_a_deposed_primary_answer(layout):
             )
             studies.update_one({"_id": "p1-1"}, {"$push": {"screenings": vote("m1", "include")}})
         assert is_primary(old)
-        for live in (False, True):
+        newcomer = exits.enter_context(Reader(deaf.partition, CATALOGUE, config))
+        for asked, live in ((reader, False), (reader, True), (newcomer, False)):
             with suppress(StatisticsBundleSnapshotUnavailable):
-                bundle = reader.query("p1", [SCREENING], caller=SYSTEM, live=live)
+                bundle = asked.query("p1", [SCREENING], caller=SYSTEM, live=live)
                 assert bundle[SCREENING]["started"] == 1
         network.heal()

@@ -71,7 +71,9 @@ def server(*arguments, parameters=None, program="mongod"):
     """One process, not yet started, which is killed and erased afterwards."""
     is_router = program == "mongos"
     settings = COMMON_PARAMETERS | (MONGOS_PARAMETERS if is_router else MONGOD_PARAMETERS)
-    arguments = [*arguments] if is_router else [*arguments, "--wiredTigerCacheSizeGB", "0.25"]
+    arguments = [*arguments]
+    if not is_router and "--wiredTigerCacheSizeGB" not in arguments:
+        arguments += ["--wiredTigerCacheSizeGB", "0.25"]
     if not is_router and "--oplogSize" not in arguments:
         arguments += ["--oplogSize", "990"]
     for name, value in (settings | (parameters or {})).items():

@@ -52,7 +52,7 @@ def fail_point(client, name, mode, **data):
 
 
 class World:
-    def __init__(self, database, uri, **settings):
+    def __init__(self, database, uri, init=True, **settings):
         self.database, self.uri = database, uri
         self.settings = {"lease_seconds": 4, "catch_up_seconds": 20, **settings}
         self.config = Config(**self.settings)
@@ -61,7 +61,8 @@ class World:
         self.exits = ExitStack()
         shard_as_configured(database)
         self.admin = Admin(*self.parts)
-        self.admin.init()
+        if init:
+            self.admin.init()
         self.store = self.admin.store
         self.hook = Hook(*self.parts)
         self.reader = self.new_reader()
