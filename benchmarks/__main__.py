@@ -18,7 +18,9 @@ SUITES = {
     "notifications": "sidecar:notifications",
     "cli": "command_line:start_up",
     "votes": "writes:votes",
-    "images": "writes:image_costs",
+    "writers": "writes:other_writers",
+    "neighbour": "neighbours:large_documents",
+    "saturated": "neighbours:saturated",
     "backlog": "backlog:one_project",
     "scattered": "backlog:scattered",
     "import": "imports:from_file",
@@ -27,8 +29,8 @@ SUITES = {
     "families": "families:families_and_commands",
     "orders": "untuned:orders",
     "heavy": "untuned:heavy_studies",
-    "sharded": "clusters:sharded",
-    "replicated": "clusters:replicated",
+    "sharded": "sharded:through_a_router",
+    "replicated": "replicated:three_members",
 }
 
 
@@ -64,4 +66,5 @@ def _setting(address: str) -> str:
     )
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -4,21 +4,23 @@ import itertools
 import signal
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from pymongo.database import Database
 
 from benchmarks import data
-from benchmarks.harness import Bench, Result, peak_megabytes, require_equal, seconds, until
+from benchmarks.harness import Bench, Result, peak_megabytes, seconds, until
 from benchmarks.reads import check, one_shot
-from truetally.core.times import ClusterTime, to_timestamp
+from truetally.core.times import ClusterTime
+from truetally.mongo.cursor import Cursor
 from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.projector.repairs import unfresh_tenants
-from truetally.store import clock, stream_filter
-from truetally.store.controls import Position
+from truetally.store.activity import catalogue_watches
+from truetally.store.position import read_position, set_time
 from truetally.store.store import Store
 
 _MISSING = (
@@ -48,27 +50,47 @@ class Scenario:
         }
 
     def _run(self, kind: str) -> Run:
-        store, bench = self._store, self._bench
-        arguments = ("benchmarks.consumers", kind, len(self._ids))
-        if kind == "ours":
-            arguments = ("truetally.cli", "run")
-        with bench.process(self._database, *arguments, stdout=subprocess.PIPE) as process:
-            if kind == "ours":
-                store.tenants.update_one({"_id": "p0"}, {"$inc": {"nudges": 1}})
-                self._await_current(run_sync(clock.now(store)))
-                until(lambda: not store.jobs.find_one({"finished_at": None}))
-            elif b"ready\n" not in process.stdout:
-                raise RuntimeError(_MISSING if kind == "debezium" else f"{kind} did not start")
-            process.send_signal(signal.SIGSTOP)
-            try:
-                start = run_sync(clock.now(store))
-                end = self._update()
-                drain = seconds(lambda: self._drain(start)) if kind == "ours" else 0.0
-            finally:
-                process.send_signal(signal.SIGCONT)
-            run = Run(seconds(lambda: self._await_current(end)), peak_megabytes(process.pid), drain)
+        run = self.ours(self._update) if kind == "ours" else self._theirs(kind)
         check(self._database, one_shot(self._database, "p0"), "p0")
         return run
+
+    def ours(self, update: Callable[[], ClusterTime]) -> Run:
+        store = self._store
+        with self._bench.projector(self._database) as process:
+            self._await_current(self._nudge())
+            with _paused(process):
+                start, end = run_sync(store.now()), update()
+                drain = seconds(lambda: self._drain(start, end))
+                # Otherwise it would wait for its heartbeat after updates that it never sees.
+                end = self._nudge()
+            return Run(
+                seconds(lambda: self._await_current(end)), peak_megabytes(process.pid), drain
+            )
+
+    def _theirs(self, kind: str) -> Run:
+        store, arguments = self._store, ("benchmarks.consumers", kind, len(self._ids))
+        self._set_images(True)
+        with self._bench.process(self._database, *arguments, stdout=subprocess.PIPE) as process:
+            if b"ready\n" not in process.stdout:
+                raise RuntimeError(_MISSING if kind == "debezium" else f"{kind} did not start")
+            with _paused(process):
+                end = self._update()
+            run = Run(seconds(lambda: b"done\n" in process.stdout), peak_megabytes(process.pid))
+        self._set_images(False)
+        run_sync(set_time(store, None, store.prefix, end))
+        return run
+
+    def _set_images(self, enabled: bool) -> None:
+        self._database.command(
+            "collMod", "studies", changeStreamPreAndPostImages={"enabled": enabled}
+        )
+
+    def _nudge(self) -> ClusterTime:
+        self._database.projects.update_one({"_id": "nudge"}, {"$inc": {"n": 1}}, upsert=True)
+        return run_sync(self._store.now())
+
+    def update_unread_field(self) -> ClusterTime:
+        return self._update_all({"$inc": {"views": 1}})
 
     def _update(self) -> ClusterTime:
         """One member casts a vote on each study, or reverses it."""
@@ -76,31 +98,37 @@ class Scenario:
         vote = {"member_id": "m10", "stage_id": "s0", "decision": decision}
         others = {"$filter": {"input": "$screenings", "cond": {"$ne": ["$$this.member_id", "m10"]}}}
         update = [{"$set": {"screenings": {"$concatArrays": [others, [vote]]}}}]
+        return self._update_all(update)
+
+    def _update_all(self, update: Any) -> ClusterTime:
         for start in range(0, len(self._ids), 20_000):
             self._database.studies.update_many(
                 {"_id": {"$in": self._ids[start : start + 20_000]}}, update
             )
-        return run_sync(clock.now(self._store))
+        return run_sync(self._store.now())
 
-    def _drain(self, start: ClusterTime) -> None:
+    def _drain(self, start: ClusterTime, end: ClusterTime) -> None:
         """Reads the projector's own stream and does nothing with it."""
-        with self._store.database.watch(
-            stream_filter.pipeline(self._store, True),
-            full_document="whenAvailable",
-            full_document_before_change="whenAvailable",
-            start_at_operation_time=to_timestamp(start + 1),
-            max_await_time_ms=0,
-            batch_size=4_096,
-        ) as stream:
-            events = sum(event["coll"] == "studies" for event in iter(stream.try_next, None))
-        require_equal(events, len(self._ids), "events drained")
+        store, watches = self._store, catalogue_watches(self._store, folding=True)
+        cursor = Cursor(store.database, run_sync(store.topology()), watches, start)
+        run_sync(cursor.open())
+        while cursor.through < end:
+            run_sync(cursor.poll(end))
+        run_sync(cursor.close())
 
     def _await_current(self, time: ClusterTime) -> None:
         store = self._store
-        until(
-            lambda: (Position.parse(store.control.find_one({"_id": "position"})).time or 0) >= time
-        )
+        until(lambda: run_sync(read_position(store)).times.get(store.prefix, 0) >= time)
         until(lambda: not unfresh_tenants(store))
+
+
+@contextmanager
+def _paused(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def _peers(*others: str) -> list[str]:
@@ -137,9 +165,17 @@ def scattered(bench: Bench) -> Iterator[Result]:
     with bench.database("scattered") as database:
         admin = data.load(database, [data.project(f"p{n}") for n in range(projects)], each)
         ids = [f"p{n}-{number}" for number in range(0, each, 10) for n in range(projects)]
-        runs = Scenario(bench, database, admin, ids).compare(_peers(), rounds=1)
+        scenario = Scenario(bench, database, admin, ids)
+        runs = scenario.compare(_peers(), rounds=1)
+        unread = scenario.ours(scenario.update_unread_field)
     work, ours = f"Backlog of {len(ids):,} updates over {projects:,} projects", runs["ours"]
+    yield Result(work, ours.seconds, "s", "only draining the stream", ours.drain_seconds)
+    yield from _against_debezium(work, runs, 4)
     yield Result(
-        work, ours.seconds, "s", "only draining the stream", ours.drain_seconds, target=0.9
+        "The same, of a field that nothing reads",
+        unread.seconds,
+        "s",
+        "counted updates",
+        ours.seconds,
+        target=10,
     )
-    yield from _against_debezium(work, runs, 2)

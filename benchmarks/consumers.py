@@ -1,6 +1,7 @@
-"""Other ways to follow the stream, each feeding Truetally's own counting and writing code.
+"""Other ways to follow the stream. Each needs images, and feeds Truetally's classifier and rows.
 
-Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is listening.
+Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is listening, and
+another when the rows are current.
 """
 
 import gc
@@ -13,14 +14,11 @@ from typing import Any
 import orjson
 
 from truetally.core.classifier import Classifier, image_of
-from truetally.core.deltas import Change
+from truetally.core.deltas import Change, Deltas
 from truetally.mongo.connection import connect
 from truetally.mongo.driver import run_sync
-from truetally.projector.fold import Batch, fold
 from truetally.review import CATALOGUE
-from truetally.store import clock
-from truetally.store.config import Config
-from truetally.store.controls import Position
+from truetally.store.rows import add_to_rows
 from truetally.store.store import Store
 
 _BATCH = 4_096
@@ -32,17 +30,15 @@ class Sink:
     def __init__(self, store: Store, expected: int) -> None:
         self._store = store
         self._expected = expected
-        self._start = Position.parse(store.control.find_one({"_id": "position"})).time or 0
         self._changes: list[Change] = []
 
     def add(self, before: Any, after: Any) -> None:
-        images = image_of(CATALOGUE, before), image_of(CATALOGUE, after)
-        self._changes.append(Change(self._start + 1, *images))
+        self._changes.append(Change(0, image_of(CATALOGUE, before), image_of(CATALOGUE, after)))
         if len(self._changes) == self._expected:
-            store = self._store
-            batch = Batch(self._start, run_sync(clock.now(store)), None, self._changes)
-            with store.client.start_session() as session:
-                session.with_transaction(lambda it: fold(store, it, Classifier(CATALOGUE), batch))
+            rows = Deltas(Classifier(CATALOGUE)).record(self._changes).stored()
+            with self._store.client.start_session() as session:
+                session.with_transaction(lambda it: run_sync(add_to_rows(self._store, it, rows)))
+            print("done", flush=True)
 
 
 def _ready() -> None:
@@ -101,6 +97,5 @@ def debezium(store: Store, sink: Sink) -> None:
 if __name__ == "__main__":
     # As the `truetally` command does.
     gc.set_threshold(50_000, 20, 20)
-    unlimited = Config(max_fold_rows=10**9)
-    own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE, unlimited)
+    own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE)
     {"watch": watch, "debezium": debezium}[sys.argv[1]](own, Sink(own, int(sys.argv[2])))

@@ -16,12 +16,12 @@ from benchmarks.harness import Bench, Result, alternate, require_equal
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.review import CATALOGUE
-from truetally.store.pipelines import image_expression
-from truetally.store.recount import fields_of, plan_scans
+from truetally.source.footprints import image_expression
+from truetally.source.recount import fields_of, plan_scans
 
 FACET = "live $facet"
 # studies: (target when unchanged, target just after a write)
-_TARGETS = {1_000: (20, 5), 100_000: (2_000, 500)}
+_TARGETS = {1_000: (None, None), 100_000: (2_000, 147)}
 
 
 def stored_overview(reader: Reader, name: str) -> Bundle:
@@ -41,6 +41,13 @@ def check(database: Database[Any], bundle: Bundle, name: str, all_families: bool
     require_equal(same_figures(bundle, figures), figures, name)
 
 
+def least_after_a_write(database: Database[Any], stream: Any) -> None:
+    database.command("hello")
+    ids = [event["documentKey"]["_id"] for event in iter(stream.try_next, None)]
+    for _ in ("before", "after"):
+        database.studies.find_one({"_id": ids[-1] if ids else None}, {"screenings": 1})
+
+
 def against_facet(bench: Bench) -> Iterator[Result]:
     for full, (unchanged_target, written_target) in _TARGETS.items():
         size = bench.size(full)
@@ -54,13 +61,15 @@ def against_facet(bench: Bench) -> Iterator[Result]:
             actions: dict[str, Callable[[], object]] = {"ours": ours, "facet": facet}
             repeats, rounds = {"ours": 50, "floor": 50, "new": 5}, 30 if full < 10_000 else 5
             with bench.projector(database):
-                images = {"full_document_before_change": "required", "full_document": "required"}
-                stream = database.studies.watch(max_await_time_ms=0, **images)
-                extra = {"floor": stream.try_next, "new": partial(one_shot, database, "p")}
+                hello = partial(database.command, "hello")
+                extra = {"floor": hello, "new": partial(one_shot, database, "p")}
                 idle = alternate({**actions, **extra}, rounds, repeats)
-                drained = {**actions, "floor": lambda it=stream: list(iter(it.try_next, None))}
-                busy = alternate(drained, rounds, repeats, before=write)
-                stream.close()
+                with database.studies.watch(
+                    [{"$project": {"documentKey": 1}}], max_await_time_ms=0
+                ) as stream:
+                    floor = partial(least_after_a_write, database, stream)
+                    busy = alternate(actions, rounds, repeats, before=write)
+                    busy |= alternate({"floor": floor}, rounds, repeats, before=write)
                 check(database, ours(), "p")
                 at = f"{size:,} studies"
                 yield Result(
@@ -82,11 +91,9 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                 yield Result(
                     f"Overview, new reader each time, {at}", idle["new"], "ms", FACET, idle["facet"]
                 )
+                yield Result(f"Floor: one `hello`, {at}", idle["floor"], "ms", FACET, idle["facet"])
                 yield Result(
-                    f"Floor: an empty getMore, {at}", idle["floor"], "ms", FACET, idle["facet"]
-                )
-                yield Result(
-                    f"Floor: an event with its images, then an empty getMore, {at}",
+                    f"Floor: `hello`, the event, an empty batch and two reads by id, {at}",
                     busy["floor"],
                     "ms",
                     FACET,

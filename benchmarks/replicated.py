@@ -1,13 +1,12 @@
-"""Reads on three members and through a router, where proving an answer current costs more."""
+"""Reads on three members, where proving an answer current costs more."""
 
 import random
 from collections.abc import Iterator
 from functools import partial
 
 from benchmarks import data
-from benchmarks import sharded as routed
 from benchmarks.facet import live_figures
-from benchmarks.harness import Bench, Result, alternate
+from benchmarks.harness import Bench, Result, alternate, require_equal
 from benchmarks.reads import FACET, check, stored_overview
 from tests.support import servers
 from truetally.mongo.connection import connect
@@ -15,33 +14,30 @@ from truetally.reader import Reader
 from truetally.review import CATALOGUE
 
 
-def replicated(bench: Bench) -> Iterator[Result]:
-    size = bench.size(10_000)
-    with servers.three_members(election_timeout_ms=10_000) as members:
+def three_members(bench: Bench) -> Iterator[Result]:
+    size = bench.size(100_000)
+    with servers.three_members(
+        "--wiredTigerCacheSizeGB", "2", election_timeout_ms=10_000
+    ) as members:
         database = connect(servers.with_database(members.uri, "bench") + "&w=majority")
         with database.client, Reader(database, CATALOGUE) as reader:
             data.load(database, [data.project("p")], size)
             write = partial(data.raw_vote, database, random.Random(9), "p", size)
             reads = {
                 "ours": partial(stored_overview, reader, "p"),
+                "find_one": partial(database.projects.find_one, {"_id": "p"}),
                 "facet": partial(live_figures, database, "p"),
             }
-            for when, before in (("unchanged", None), ("just after a write", write)):
-                times = alternate(reads, 10, {"ours": 20}, before)
-                work = f"Three members: overview, {when}, {size:,} studies"
-                yield Result(work, times["ours"], "ms", FACET, times["facet"])
+            repeats, oplog = {"ours": 50, "find_one": 50}, database.client.local["oplog.rs"]
+            reads["ours"]()
+            confirmations = partial(oplog.count_documents, {"o.msg": "linearizable read"})
+            before = confirmations()
+            idle, busy = alternate(reads, 6, repeats), alternate(reads, 6, repeats, write)
+            require_equal(confirmations(), before, "the oplog entries that reads wrote")
             check(database, stored_overview(reader, "p"), "p")
-
-
-def sharded(bench: Bench) -> Iterator[Result]:
-    size = bench.size(10_000)
-    for journal_ms in (100, 5):
-        figures = routed.measure(size, bench.size(20, least=3), journal_ms)
-        for kind in ("default", "declared"):
-            for when in ("unchanged", "after a write"):
-                work = f"Two shards, journal every {journal_ms} ms: {kind} read, {when}"
-                live = figures[f"live ms, {when}"]
-                yield Result(
-                    work, figures[f"{kind} ms, {when}"], "ms", f"`--live`, {size:,} studies", live
-                )
-    yield Result("Two shards: one projector's fold", figures["projector events/s"], "events/s")
+    work = f"Three members: overview of {size:,} studies"
+    yield Result(f"{work}, unchanged", idle["ours"], "ms", FACET, idle["facet"], target=800)
+    yield Result(
+        f"{work}, unchanged", idle["ours"], "ms", "a `find_one`", idle["find_one"], "cost", 4
+    )
+    yield Result(f"{work}, just after a write", busy["ours"], "ms", FACET, busy["facet"])

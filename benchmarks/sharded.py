@@ -2,23 +2,38 @@
 
 import random
 import time
+from collections.abc import Iterator
 from functools import partial
 
 from benchmarks import data
-from benchmarks.harness import alternate, require_equal, until
+from benchmarks.harness import Bench, Result, alternate, require_equal, until
 from tests.support import servers
 from tests.support.sharding import shard_studies
 from truetally.core.times import from_timestamp
 from truetally.hook import Hook
 from truetally.mongo.connection import connect
+from truetally.mongo.driver import run_sync
 from truetally.projector import Projector
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE
 from truetally.store.config import Config
+from truetally.store.position import read_position
 
 _SCREENING = ["project-screening@project"]
-# Folding is what is measured, so the projector may not recount instead.
-_FOLDING = Config(min_skip_events=1 << 60)
+
+
+def through_a_router(bench: Bench) -> Iterator[Result]:
+    size = bench.size(10_000)
+    for journal_ms in (100, 5):
+        figures = measure(size, bench.size(20, least=3), journal_ms)
+        for kind in ("default", "declared"):
+            for when in ("unchanged", "after a write"):
+                work = f"Two shards, journal every {journal_ms} ms: {kind} read, {when}"
+                live = figures[f"live ms, {when}"]
+                yield Result(
+                    work, figures[f"{kind} ms, {when}"], "ms", f"`--live`, {size:,} studies", live
+                )
+    yield Result("Two shards: one projector's fold", figures["projector events/s"], "events/s")
 
 
 def measure(studies: int = 10_000, rounds: int = 30, journal_ms: int = 100) -> dict[str, float]:
@@ -33,7 +48,7 @@ def measure(studies: int = 10_000, rounds: int = 30, journal_ms: int = 100) -> d
             shard_studies(database, "project")
             admin = data.load(database, [data.project("p1")], studies)
             folded = _events_per_second(database, admin.store)
-            with Projector(database, CATALOGUE, _FOLDING).running():
+            with Projector(database, CATALOGUE).running():
                 return {**_reads(database, rounds), "projector events/s": folded}
 
 
@@ -79,6 +94,6 @@ def _events_per_second(database, store) -> float:
         events = database.studies.update_many({"project_id": "p1"}, update, session=session)
         written = from_timestamp(session.operation_time)
     started = time.perf_counter()
-    with Projector(database, CATALOGUE, _FOLDING).running():
-        until(lambda: from_timestamp(store.control.find_one("position")["time"]) >= written)
+    with Projector(database, CATALOGUE).running():
+        until(lambda: run_sync(read_position(store)).times[store.prefix] >= written)
         return events.modified_count / (time.perf_counter() - started)

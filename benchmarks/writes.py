@@ -1,4 +1,4 @@
-"""A hooked vote against the same vote without the hook, and what images cost a plain writer."""
+"""A hooked vote against the same vote without the hook, and what a plain writer pays."""
 
 import random
 import time
@@ -193,45 +193,22 @@ def votes(bench: Bench) -> Iterator[Result]:
             check(database, reader.query("p", caller=SYSTEM), "p")
 
 
-def image_costs(bench: Bench) -> Iterator[Result]:
+def other_writers(bench: Bench) -> Iterator[Result]:
     size, rng = bench.size(20_000), random.Random(3)
-    with bench.database("imaged") as imaged, bench.database("bare") as bare:
-        data.load(imaged, [data.project("p")], size)
+    with bench.database("counted") as counted, bench.database("bare") as bare:
+        data.load(counted, [data.project("p")], size)
         data.insert(bare, "studies", data.studies([data.project("p")], size))
         bare.studies.create_index([("project_id", 1), ("search_id", 1)])
-        both = {"on": imaged, "off": bare}
+        both = {"counted": counted, "bare": bare}
         one = {name: lambda it=it: data.raw_vote(it, rng, "p", size) for name, it in both.items()}
-        times = alternate(one, 20, dict.fromkeys(both, 50))
-        yield Result(
-            "Plain update, images on", times["on"], "ms", "images off", times["off"], "cost"
-        )
-        images = imaged.client.config["system.preimages"]
-
-        def stored_bytes() -> int:
-            [stats] = images.aggregate([{"$collStats": {"storageStats": {}}}])
-            return int(stats["storageStats"]["size"])
-
-        before, rounds = stored_bytes(), 3
         bulk = {
             name: lambda it=it: it.studies.update_many({}, {"$inc": {"n": 1}})
             for name, it in both.items()
         }
-        times = alternate(bulk, rounds)
-        yield Result(
-            f"update_many of {size:,}, images on",
-            times["on"],
-            "ms",
-            "images off",
-            times["off"],
-            "cost",
-        )
-        document = imaged.command("collStats", "studies")["avgObjSize"]
-        each = (stored_bytes() - before) / size / (rounds + 1)
-        yield Result(
-            "Pre-image per update, uncompressed",
-            each,
-            "bytes",
-            "the study itself",
-            document,
-            "cost",
-        )
+        for work, times in (
+            ("Plain update", alternate(one, 20, dict.fromkeys(both, 50))),
+            (f"update_many of {size:,}", alternate(bulk, 9)),
+        ):
+            yield Result(
+                work, times["counted"], "ms", "without Truetally", times["bare"], "cost", 1.05
+            )
