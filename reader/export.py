@@ -13,8 +13,9 @@ from truetally.core.errors import (
     StatisticsResponseCapacityExceeded,
 )
 from truetally.core.lifecycle import FallbackReason, Unprovable
+from truetally.core.selection import Selection
 from truetally.reader.bundle import Answer, Bundle, current_bundle
-from truetally.reader.export_forms import CsvForm, JsonForm
+from truetally.reader.export_forms import CsvForm, JsonForm, ScopeNames
 from truetally.reader.history import Archive, Place, Unreadable
 from truetally.reader.permissions import Permissions
 from truetally.reader.selections import Selections, resolve
@@ -112,8 +113,8 @@ class Export:
         self, form: CsvForm | JsonForm, item: Bundle | Unreadable, labels: dict[str, str]
     ) -> bytes:
         if not self._sees_every_label:
-            scopes = {it.scope for it in item.blocks} if isinstance(item, Bundle) else set()
-            labels = {scope: it for scope, it in labels.items() if not scope or scope in scopes}
+            shown = [Selection(*it[:2]) for it in item.blocks] if isinstance(item, Bundle) else []
+            labels = ScopeNames(self._store.catalogue).needed(shown, labels)
         return await self._store.driver.compute(form.part, item, labels)
 
     async def _current(self, snapshot: TenantSnapshot) -> tuple[Bundle, dict[str, str]]:

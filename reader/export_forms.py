@@ -67,14 +67,24 @@ class ScopeNames:
         if selection.scope in labels:
             return labels[selection.scope]
         with suppress(InvalidSelection):
-            _, metric, arguments = self._catalogue.resolve(selection)
-            kinds = (self._kinds.get(it, "") for it in metric.pattern.split(":")[1:])
-            names = [
-                labels.get(scope_of(kind, [argument]), argument)
-                for kind, argument in zip(kinds, arguments, strict=True)
-            ]
+            names = [labels.get(scope, it) for scope, it in self._parts(selection)]
             return " / ".join(names) if names else labels.get("", "")
         return ""
+
+    def needed(self, selections: Iterable[Selection], labels: Mapping[str, str]) -> dict[str, str]:
+        """The labels that name these selections or their arguments, and no others."""
+        scopes = {""}
+        for selection in {it.scope: it for it in selections}.values():
+            scopes.add(selection.scope)
+            with suppress(InvalidSelection):
+                scopes.update(scope for scope, _ in self._parts(selection))
+        return {scope: text for scope, text in labels.items() if scope in scopes}
+
+    def _parts(self, selection: Selection) -> list[tuple[str, str]]:
+        """Each argument, after the scope that it would have alone."""
+        _, metric, arguments = self._catalogue.resolve(selection)
+        kinds = (self._kinds.get(it, "") for it in metric.pattern.split(":")[1:])
+        return [(scope_of(kind, [it]), it) for kind, it in zip(kinds, arguments, strict=True)]
 
 
 class CsvForm:
@@ -86,15 +96,15 @@ class CsvForm:
 
     def part(self, item: Bundle | Unreadable, labels: Mapping[str, str]) -> bytes:
         if isinstance(item, Bundle):
-            return _table(self._rows(item, labels))
+            return csv_rows(self._rows(item, labels))
         start = self._tenant, cell(item.observed_at), None, cell(item.checkpoint_id)
-        return _table([(*start, None, None, None, "Unavailable", "reason", item.reason)])
+        return csv_rows([(*start, None, None, None, "Unavailable", "reason", item.reason)])
 
     def single(self, part: bytes) -> bytes:
         return self.series([part], [])
 
     def series(self, parts: list[bytes], gaps: list[Gap]) -> bytes:
-        return for_excel(b"".join([_table([COLUMNS]), *parts]))
+        return for_excel(b"".join([csv_rows([COLUMNS]), *parts]))
 
     def _rows(self, bundle: Bundle, labels: Mapping[str, str]) -> Iterator[tuple[object, ...]]:
         start = self._tenant, bundle.observed_at, bundle.as_of, bundle.checkpoint_id
@@ -110,7 +120,7 @@ def for_excel(table: bytes) -> bytes:
     return table if table.isascii() else codecs.BOM_UTF8 + table
 
 
-def _table(rows: Iterable[Iterable[object]]) -> bytes:
+def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

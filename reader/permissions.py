@@ -1,15 +1,32 @@
 """What one caller may see of one tenant, by the settings in the data's own snapshot."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, combinations, islice
+from typing import Any, Literal
+from uuid import uuid4
 
 from truetally.core.access import Access, Caller, Principal, System
-from truetally.core.catalogue import Catalogue, Target
-from truetally.core.errors import InvalidSettings, StatisticsUnavailable, Unauthenticated
+from truetally.core.catalogue import Catalogue, Settings, Target
+from truetally.core.errors import (
+    InvalidSettings,
+    StatisticsUnavailable,
+    TruetallyError,
+    Unauthenticated,
+)
+from truetally.mongo.queries import Document
 from truetally.store.controls import Controls
+
+_MAX_FAULTY_FIELDS = 3
+_MAX_PARSES = 200
+_FOR_MEMBERS = "The project's settings cannot be read. Ask one of its admins, who is told why."
 
 
 class Permissions:
-    """Every refusal is the same error as an unknown tenant or scope."""
+    """Every refusal is the same error as an unknown tenant or scope.
+
+    Where the settings are at fault, only an admin is told how, since that can quote them.
+    """
 
     def __init__(self, catalogue: Catalogue, controls: Controls, caller: Caller) -> None:
         self._authorize = catalogue.authorize
@@ -22,8 +39,8 @@ class Permissions:
             raise Unauthenticated("Name the caller: pass a Principal, its subject, or SYSTEM.")
         try:
             self._access = Access(principal, controls.tenant, controls.settings, "enter")
-        except InvalidSettings:
-            raise StatisticsUnavailable() from None
+        except InvalidSettings as fault:
+            raise _refusal(catalogue, controls, principal, fault) from None
         if not self._permits(self._access):
             raise StatisticsUnavailable()
 
@@ -40,9 +57,13 @@ class Permissions:
             return True
         principal, tenant, settings = self._access[:3]
         name, kind = target.selection.metric, target.metric.kind
-        return self._permits(
-            Access(principal, tenant, settings, "read", name, kind, target.arguments)
-        )
+        access = Access(principal, tenant, settings, "read", name, kind, target.arguments)
+        try:
+            return self._authorize(access) is True
+        except InvalidSettings:
+            if self.is_admin:
+                raise
+            return False
 
     def require_admin(self, task: str = "") -> None:
         if not self.may_administer(task):
@@ -57,3 +78,36 @@ class Permissions:
             return self._authorize(access) is True
         except InvalidSettings:
             return False
+
+
+def _refusal(
+    catalogue: Catalogue, controls: Controls, principal: Principal, fault: InvalidSettings
+) -> TruetallyError:
+    """For settings that cannot be parsed. The rest of them says who may know why."""
+    assert catalogue.settings is not None
+    # The catalogue's own code runs here on a document with a part missing, and may raise anything.
+    with suppress(Exception):
+        settings = _readable_part(catalogue.settings, controls.settings_document or {})
+
+        def permits(asking: Principal, action: Literal["enter", "administer"]) -> bool:
+            return catalogue.authorize(Access(asking, controls.tenant, settings, action)) is True
+
+        # If just anybody is let in, the missing part may be the one that keeps people out.
+        is_open = permits(Principal(uuid4().hex), "enter")
+        if not (is_open or catalogue.settings.deleted(settings)) and permits(principal, "enter"):
+            return fault if permits(principal, "administer") else InvalidSettings(_FOR_MEMBERS)
+    return StatisticsUnavailable()
+
+
+def _readable_part(declared: Settings[Any], document: Document) -> object:
+    """The settings without as few top-level fields as lets them be parsed."""
+    omissions = chain.from_iterable(
+        combinations(document, size) for size in range(1, _MAX_FAULTY_FIELDS + 1)
+    )
+    for omitted in islice(omissions, _MAX_PARSES):
+        with suppress(Exception):
+            return declared.parse(
+                {name: it for name, it in document.items() if name not in omitted}
+            )
+    # Enough for a rule that looks only at the token.
+    return object()

@@ -16,6 +16,7 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.reader.bundle import Bundle
 from truetally.reader.export import Export, Format
+from truetally.reader.export_forms import ScopeNames
 from truetally.reader.history import Archive, HistoryPage, Place, check_limit
 from truetally.reader.notifications import Hub, Notification, Notifications, Subscription
 from truetally.reader.permissions import Permissions
@@ -98,10 +99,9 @@ class AsyncReader:
             targets = map(catalogue.resolve, await snapshot.selections())
             allowed = [it.selection for it in targets if permissions.may_read(it)]
             labels = labels_of(catalogue, snapshot.controls)
-            scopes = {"", *(selection.scope for selection in allowed)}
             return {
                 "selections": [selection._asdict() for selection in allowed],
-                "labels": {scope: text for scope, text in labels.items() if scope in scopes},
+                "labels": ScopeNames(catalogue).needed(allowed, labels),
                 "is_admin": permissions.is_admin,
                 "may_export": permissions.may_administer("export"),
                 "as_of": format_time(snapshot.at),

@@ -16,7 +16,7 @@ export default async function draw(page) {
   // The totals come first, so that they share one snapshot however many members follow.
   const blocks = await page.query([
     ...TOTALS.flatMap((metric) => selections.filter((it) => it.metric === metric && ["project", "stage"].includes(kindOf(it)))),
-    ...[...annotators.values()].map(([anyMember]) => anyMember),
+    ...[...annotators].flatMap(([id, rows]) => (selections.some((it) => it.scope === `stage:${id}`) ? rows[0] : rows)),
     ...selections.filter((it) => it.metric === SCREENING_ROWS || kindOf(it) === "systematic-search"),
   ]);
   const all = (metric, kind) => blocks.filter((it) => it.metric === metric && kindOf(it) === kind);
@@ -34,14 +34,15 @@ export default async function draw(page) {
   ];
 }
 
-/** A screening-only stage offers nobody a study, so one member's row tells whether it is open for annotation. */
+/** A screening-only stage offers nobody a study, so any member's row tells whether it is open for annotation. */
 function stagesOf({ labels }, blocks) {
   return [...Map.groupBy(blocks, lastArgument)].map(([id, ofStage]) => {
     const values = Object.fromEntries(ofStage.map((it) => [it.metric, it.values]));
-    const [member, annotation] = [values[ANNOTATION_ROWS], values["stage-annotation"]];
-    const work = annotation ? [annotation.unexcluded, annotation.excluded] : [member];
+    const members = ofStage.filter((it) => it.metric === ANNOTATION_ROWS).map((it) => it.values);
+    const annotation = values["stage-annotation"];
+    const work = annotation ? [annotation.unexcluded, annotation.excluded] : members;
     const hasBegun = work.some((it) => it.completed + it.in_progress > 0);
-    return { id, name: labels[`stage:${id}`] ?? id, values, hasBegun, isOpen: member?.available > 0 };
+    return { id, name: labels[`stage:${id}`] ?? id, values, hasBegun, isOpen: members.some((it) => it.available > 0) };
   });
 }
 
@@ -80,7 +81,7 @@ async function historyCard({ ui, history }, screening) {
 
 function stagesCard({ ui }, stages) {
   const parts = stages.map(({ name, values, hasBegun, isOpen }) => {
-    if (!hasBegun) return ui.part(name, ui.note(isOpen ? "Nobody has begun to annotate." : "No annotation in this stage."));
+    if (!hasBegun) return ui.part(name, ui.note(isOpen ? "Nobody has begun to annotate." : "Nothing to annotate in this stage."));
     const { unexcluded: annotation, target } = values["stage-annotation"];
     const { unexcluded: reconciliation } = values["domain-reconciliation"];
     const summary = values["derived-summary"];

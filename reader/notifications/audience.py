@@ -1,6 +1,7 @@
 """Which families a subscriber may hear of: those of which they may read some scope."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from truetally.core.access import Caller
@@ -33,7 +34,10 @@ class Audience:
     def __init__(self, catalogue: Catalogue, controls: Controls, caller: Caller) -> None:
         self._catalogue = catalogue
         self._controls = controls
-        self._permissions = Permissions(catalogue, controls, caller)
+        self._permissions: Permissions | None = None
+        # Whoever may know that the settings are faulty stays, to hear when they are mended.
+        with suppress(InvalidSettings):
+            self._permissions = Permissions(catalogue, controls, caller)
         self._heard: dict[str, str | None] = {PROJECT: PROJECT, GLOBAL: GLOBAL}
 
     def hears_as(self, key: str) -> str | None:
@@ -60,7 +64,8 @@ class Audience:
 
     def _may_read(self, metric: Metric, arguments: Any) -> bool:
         selection = Selection(metric.family.name, metric.pattern)
-        return self._permissions.may_read(Target(selection, metric, arguments))
+        target = Target(selection, metric, arguments)
+        return self._permissions is not None and self._permissions.may_read(target)
 
     def _listed(self, metric: Metric) -> Iterator[tuple[str, ...]]:
         context = Context(self._controls.settings, self._controls.flags, metric.family, _unknown)

@@ -13,9 +13,9 @@ from truetally.store.activity import TenantUpdate
 from truetally.store.controls import Controls, read_controls
 from truetally.store.store import Store
 
-# The time of the last change, by family or under one of the two keys that no family can have.
+# The time of the last change, by family or under one of the keys that no family can have.
 Changes = dict[str, ClusterTime]
-PROJECT, GLOBAL = "*project", "*global"
+PROJECT, GLOBAL, ROLLUP = "*project", "*global", "*rollup"
 
 # Entries do not commit in the order of their stamps, so a poll looks beyond the newest.
 _RECENT_ENTRIES = 100

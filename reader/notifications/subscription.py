@@ -3,32 +3,53 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
-from truetally.core.access import Caller
-from truetally.core.catalogue import Catalogue
-from truetally.core.errors import StatisticsUnavailable
-from truetally.core.times import ClusterTime, format_time
-from truetally.mongo.driver import run_sync
-from truetally.reader.notifications.audience import Audience
-from truetally.reader.notifications.changes import GLOBAL, PROJECT, Changes, News, coalesce
+from truetally.core.errors import InvalidSelection, StatisticsUnavailable
+from truetally.core.times import ClusterTime, format_time, parse_time
+from truetally.mongo.driver import Driver, run_sync
+from truetally.reader.notifications.changes import GLOBAL, PROJECT, ROLLUP, Changes, coalesce
 from truetally.store import metrics
-from truetally.store.store import Store
 
+Scope = Literal["family", "project", "global", "rollup", "outage", "recovered"]
+
+_SCOPES: dict[str, Scope] = {PROJECT: "project", GLOBAL: "global", ROLLUP: "rollup"}
 _SENT = metrics.counter("notifications", "Notifications handed to subscribers", "scope")
 
 
 class Notification(NamedTuple):
-    """Ignore one whose `revision` is not above the `as_of` of the bundle that you hold."""
+    """Ignore a change whose `revision` is not above the `as_of` of the bundle that you hold.
+
+    "outage" says that changes cannot be seen just now, and "recovered" that they can again. Both
+    repeat the revision that the subscriber already has.
+    """
 
     revision: str
-    scope: Literal["family", "project", "global"]
+    scope: Scope
     family: str | None = None
 
     def to_dict(self) -> dict[str, str | None]:
         return self._asdict()
+
+
+class Listener(Protocol):
+    """One subscriber's place among the changes."""
+
+    def take(self) -> Changes:
+        """What is new to the subscriber. Raises StatisticsUnavailable once they have no access."""
+
+    def waiting(self) -> Iterable[str]:
+        """The keys that `take` would look at."""
+
+
+def parse_id(after: str | None) -> ClusterTime | None:
+    with suppress(AttributeError, ValueError):
+        return parse_time(after) if after else None
+    raise InvalidSelection(
+        f"{after!r:.60} is not a revision. Pass that of the last notification, or a bundle's as_of."
+    )
 
 
 class Subscription:
@@ -39,23 +60,19 @@ class Subscription:
 
     def __init__(
         self,
-        store: Store,
-        caller: Caller,
-        start: News,
-        news: Callable[[], News],
+        driver: Driver,
+        listener: Listener,
+        started_at: ClusterTime,
+        last_id: ClusterTime | None,
         leave: Callable[["Subscription"], None],
     ) -> None:
-        """`start` has the changes to tell first, and `news` gives the tenant's latest."""
-        self._catalogue: Catalogue = store.catalogue
-        self._caller = caller
-        self._news = news
+        self._listener = listener
         self._leave = leave
-        self._audience = Audience(store.catalogue, start.controls, caller)
-        # A place to resume from, but only once the notifications that were missed are received.
-        self.started_at: ClusterTime = start.at
-        self._through: ClusterTime = start.at
-        self._pending = self._audible(start.changes)
-        self._woken = threading.Event() if store.driver.blocking else asyncio.Event()
+        # Where to resume. A returning client keeps its place until it is told what it missed.
+        self.revision = format_time(started_at if last_id is None else last_id)
+        self._pending: Changes = {}
+        self._is_out = self._was_told_of_outage = False
+        self._woken = threading.Event() if driver.blocking else asyncio.Event()
         self._failure: Exception | None = None
         self.is_closed = False
 
@@ -69,8 +86,9 @@ class Subscription:
                 raise self._failure
             if self.is_closed:
                 return None
-            if self._pending:
-                return self._oldest()
+            if notification := self._next():
+                _SENT.labels(notification.scope).inc()
+                return notification
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 return None
@@ -89,10 +107,13 @@ class Subscription:
     def wake(self) -> None:
         self._woken.set()
 
+    def note_outage(self, is_out: bool) -> None:
+        self._is_out = is_out
+        self.wake()
+
     @property
     def backlog(self) -> int:
-        unread = (key for key, at in self._news().changes.items() if at > self._through)
-        return len({*self._pending, *unread})
+        return len({*self._pending, *self._listener.waiting()})
 
     def __aiter__(self) -> Self:
         return self
@@ -117,32 +138,26 @@ class Subscription:
                 await self._woken.wait()
 
     def _catch_up(self) -> None:
-        news = self._news()
-        if self.is_closed or news.at <= self._through:
-            return
-        fresh = {key: at for key, at in news.changes.items() if at > self._through}
-        if PROJECT in fresh or GLOBAL in fresh:
-            try:
-                self._audience = Audience(self._catalogue, news.controls, self._caller)
-            except StatisticsUnavailable:
-                self.end()
-                return
-        self._pending = coalesce(self._pending, self._audible(fresh))
-        self._through = news.at
+        try:
+            if not self.is_closed and (fresh := self._listener.take()):
+                self._pending = coalesce(self._pending, fresh)
+        except StatisticsUnavailable:
+            self.end()
 
-    def _audible(self, changes: Changes) -> Changes:
-        heard = ((self._audience.hears_as(key), at) for key, at in changes.items())
-        return coalesce(*({key: at} for key, at in heard if key))
-
-    def _oldest(self) -> Notification:
+    def _next(self) -> Notification | None:
         """In order of revision, so that the last one received is a place to resume from."""
-        key = min(self._pending, key=self._pending.__getitem__)
-        revision = format_time(self._pending.pop(key))
-        notification = Notification(revision, "family", key)
-        if key in (PROJECT, GLOBAL):
-            notification = Notification(revision, "project" if key == PROJECT else "global")
-        _SENT.labels(notification.scope).inc()
-        return notification
+        if self._pending:
+            key = min(self._pending, key=self._pending.__getitem__)
+            self.revision = format_time(self._pending.pop(key))
+            if key in _SCOPES:
+                return Notification(self.revision, _SCOPES[key])
+            return Notification(self.revision, "family", key)
+        if self._is_out != self._was_told_of_outage:
+            self._was_told_of_outage = not self._was_told_of_outage
+            return Notification(
+                self.revision, "outage" if self._was_told_of_outage else "recovered"
+            )
+        return None
 
 
 class Notifications:

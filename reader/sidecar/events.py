@@ -47,13 +47,10 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(
-        self, subscription: Subscription, streams: Streams, first_id: str, expires_at: float
-    ) -> None:
+    def __init__(self, subscription: Subscription, streams: Streams, expires_at: float) -> None:
         super().__init__()
         self._subscription = subscription
         self._streams = streams
-        self._first_id = first_id
         self._expires_at = expires_at
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,7 +74,7 @@ class EventStream(Response):
 
     async def _relay(self, send: Send) -> None:
         # An id without data is no event, but gives a client that hears none a place to resume.
-        frame = b"id: %s\n\n" % self._first_id.encode()
+        frame = b"id: %s\n\n" % self._subscription.revision.encode()
         while not self._subscription.is_closed:
             await send({"type": "http.response.body", "body": frame, "more_body": True})
             frame = b": keep-alive\n\n"

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.security import HTTPBearer
 
 from truetally.core.access import Caller, Principal
-from truetally.core.times import format_time, parse_time
 from truetally.reader.export import Format
 from truetally.reader.reader import AsyncReader
 from truetally.reader.sidecar import models
@@ -107,12 +106,11 @@ async def stream_events(
     call: Call, request: Request, last_event_id: Annotated[str, Header()] = ""
 ) -> Response:
     """Server-sent events that say when to read again. Each holds a revision and no counts."""
-    after = last_event_id or None
-    subscription = await call.reader.subscribe(call.project, caller=call.viewer, after=after)
-    # A returning client keeps its place until it has been told what it missed.
-    first_id = format_time(parse_time(after) if after else subscription.started_at)
+    subscription = await call.reader.subscribe(
+        call.project, caller=call.viewer, after=last_event_id
+    )
     expires_at = request.scope["bearer"].expires_at
-    return EventStream(subscription, request.app.state.streams, first_id, expires_at)
+    return EventStream(subscription, request.app.state.streams, expires_at)
 
 
 @router.get(

@@ -17,7 +17,7 @@ from tests.support.browser import (
     is_in_view,
     visiting,
 )
-from tests.support.sidecar import token
+from tests.support.sidecar import bearer, token
 from tests.support.world import vote
 
 HOSTILE = '<img src=x onerror="document.title=1"></h1><script>alert(1)</script>'
@@ -109,6 +109,42 @@ def test_a_screening_only_stage_has_no_annotation_figures(site, sidecar, browser
         expect(screening).not_to_contain_text("%")
         expect(card(page, "Annotation by member")).to_contain_text("Data")
         expect(card(page, "Annotation by member")).not_to_contain_text("Abstracts")
+
+
+def test_a_member_without_stage_totals_sees_stage_names(site, sidecar, browser, project):
+    stages = [{"id": "s1", "name": "Design"}, {"id": "s2", "name": "Outcomes"}]
+    change(site, project, stages=stages, visibility={"annotation": "admins", "export": "members"})
+    with visiting(browser, address(sidecar, project=project, token=token("u2"))) as page:
+        board = card(page, "Annotation by member")
+        expect(board.locator(".tabs button")).to_have_text(["Design", "Outcomes"])
+        expect(card(page, "Stages")).to_have_count(0)
+        assert b"m2 / Outcomes" in download(page, "Download CSV")
+
+
+def test_the_owner_is_told_which_setting_is_wrong(site, sidecar, browser, project):
+    change(site, project, screening={"min_votes": "2"})
+    with visiting(browser, address(sidecar, project=project, token=token())) as page:
+        expect(page.get_by_role("alert")).to_contain_text("screening.min_votes must be a whole")
+        change(site, project, screening={"min_votes": 2})
+        expect(figure(page, "Studies")).to_have_text("10")
+
+        change(site, project, **{"stages.0.mode": "al"})
+        expect(page.get_by_role("alert")).to_contain_text("stages['s1'].mode must be one of")
+        change(site, project, **{"stages.0.mode": "both", "screening.min_votes": 0})
+        expect(page.get_by_role("alert")).to_contain_text("screening.min_votes")
+        change(site, project, screening=None)
+        expect(badge(page)).to_contain_text("Stored")
+
+
+def test_faulty_settings_are_explained_to_admins_and_hidden_from_strangers(site, sidecar, project):
+    def told(subject):
+        answer = sidecar.query(project, headers=bearer(subject))
+        return answer.status_code, "min_votes" in answer.text
+
+    change(site, project, screening={"min_votes": "2"}, searches="none")
+    assert [told(it) for it in ("u1", "u2", "u9")] == [(500, True), (500, False), (404, False)]
+    change(site, project, deleted_at=1)
+    assert told("u1") == (404, False)
 
 
 def test_a_failed_download_is_explained_until_one_succeeds(site, start_sidecar, browser, project):

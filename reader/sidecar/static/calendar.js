@@ -21,10 +21,10 @@ const PERIODS = {
 };
 
 /** How to space and write times of one period, as `trend` takes it. */
-export function periodOf(name, timeZone = "UTC") {
+export function periodOf(name, timeZone = "UTC", binSize = 1) {
   const { ms, full, brief = full } = PERIODS[name];
   const writer = (options) => new Intl.DateTimeFormat(undefined, { ...options, timeZone }).format;
-  return { periodMs: ms, spell: writer(full), spellBriefly: writer(brief) };
+  return { periodMs: ms * binSize, slackMs: ms / 4, spell: writer(full), spellBriefly: writer(brief) };
 }
 
 const WRITTEN_PERIODS = { 7: "month", 10: "day", 13: "hour", 16: "minute" };
@@ -44,15 +44,11 @@ export function clockAt(time, timeZone = "UTC") {
   return new Date(time).toLocaleString("sv", { timeZone }).replace(" ", "T");
 }
 
-/** The longest period that all of these times begin. */
+/** The longest period, up to a day, that all of these times begin. */
 export function commonPeriod(times, timeZone) {
   const clocks = times.slice(0, 500).map((it) => clockAt(it, timeZone));
-  const allEnd = (pattern) => clocks.every((it) => pattern.test(it));
-  const several = new Set(clocks).size;
-  if (!allEnd(/:00:00$/)) return allEnd(/:00$/) ? "minute" : "second";
-  if (!allEnd(/T00:00:00$/)) return "hour";
-  if (several > 1 && allEnd(/-01T/)) return allEnd(/-01-01T/) ? "year" : several > 2 && allEnd(/-(01|04|07|10)-01T/) ? "quarter" : "month";
-  return several > 2 && new Set(clocks.map((it) => new Date(`${it}Z`).getUTCDay())).size === 1 ? "week" : "day";
+  const endings = { day: "T00:00:00", hour: ":00:00", minute: ":00", second: "" };
+  return Object.keys(endings).find((period) => clocks.every((it) => it.endsWith(endings[period])));
 }
 
 export const shift = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);

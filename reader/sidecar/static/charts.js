@@ -160,7 +160,7 @@ export function bars(labels, series, { isStacked = false } = {}) {
  * `lines` for evenly spaced periods, of which the empty ones are missing. A line drops to zero
  * there if its values are sums, and breaks otherwise.
  */
-export function trend(times, series, { periodMs, isSum, spell, spellBriefly }) {
+export function trend(times, series, { periodMs, slackMs, isSum, spell, spellBriefly }) {
   const places = times.flatMap((time, index) => {
     const missing = index ? Math.round((time - times[index - 1]) / periodMs) - 1 : 0;
     // The first and the last empty period are enough to draw them all.
@@ -172,7 +172,7 @@ export function trend(times, series, { periodMs, isSum, spell, spellBriefly }) {
   const step = Math.max(1, Math.ceil(periods / 1000));
   const ticks = Array.from({ length: Math.floor(periods / step) + 1 }, (_, index) => times[0] + index * step * periodMs);
   // Months and days differ in length, so a computed time is named by the period that it falls well inside.
-  const named = (spell) => (time) => spell(time + periodMs / 4);
+  const named = (spell) => (time) => spell(time + slackMs);
   const spellTick = times.at(-1) - times[0] < BRIEF_TICKS_MS ? spellBriefly : spell;
   return lines(places.map((it) => it.time), filled, { spell: named(spell), spellTick: named(spellTick), ticks });
 }

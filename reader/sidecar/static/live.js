@@ -107,9 +107,10 @@ export class Live {
 
   hear(event) {
     if (event.scope === "outage") return this.report({ deafness: OUTAGE });
-    if (event.scope === "recovered") this.report({ deafness: null });
     this.screen.hear?.(event);
-    return this.redraw(event.scope === "recovered" ? ANY_REVISION : event.revision);
+    if (event.scope !== "recovered") return this.redraw(event.revision);
+    this.report({ deafness: null });
+    return this.screen.redraw();
   }
 
   end(refusal) {

@@ -65,7 +65,7 @@ export class ProjectScreen {
     return {
       content: [omissions(bundles), content],
       title: this.title,
-      files: (this.scopes.may_export ?? this.scopes.is_admin) ? [file("Download CSV", "csv"), file("JSON", "json")] : [],
+      files: this.scopes.may_export ? [file("Download CSV", "csv"), file("JSON", "json")] : [],
       asOf: bundles.map((it) => it.as_of).sort()[0] ?? this.scopes.as_of,
       liveReason: bundles.find((it) => it.fallback_reason)?.fallback_reason,
     };

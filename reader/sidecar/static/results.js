@@ -45,8 +45,8 @@ function columnsOf(documents, described) {
   const columns = paths.map((path) => {
     const values = rows.map((row) => row.get(path));
     const isKey = /^_id(\.|$)/.test(path) || (!values.some(isNumber) && values.some((it) => typeof it === "string"));
-    const { role, name = path.replace(/^_id\./, ""), period } = known.get(path) ?? {};
-    return { name, label: heading(name.replaceAll(".", " · ")), role: role ?? (isKey ? "key" : "other"), period, values };
+    const { role, name = path.replace(/^_id\./, ""), period, bin_size: binSize } = known.get(path) ?? {};
+    return { name, label: heading(name.replaceAll(".", " · ")), role: role ?? (isKey ? "key" : "other"), period, binSize, values };
   });
   const isTelling = (it) => it.role !== "key" || it.values.some((value) => value != null) || (rows.length > 1 && it.name !== "_id");
   return columns.filter(isTelling).toSorted((a, b) => (b.role === "key") - (a.role === "key"));
@@ -59,15 +59,15 @@ function timeAxis(keys, timeZone) {
   if (dates) {
     const times = dates.values.map((it) => it?.getTime());
     const period = dates.period ?? commonPeriod(times.filter(Number.isFinite), timeZone);
-    return { keys: [dates], label: dates.label, times, period, ...periodOf(period, timeZone) };
+    return { keys: [dates], label: dates.label, times, period, ...periodOf(period, timeZone, dates.binSize) };
   }
   // Times that are spelt out are already those of the pipeline's own zone.
   const written = keys.find(allAre(readPeriod));
   if (written) {
     const times = written.values.map((it) => readPeriod(it)?.time);
     const finest = readPeriod(written.values.find(Boolean)).period;
-    const period = finest === "month" ? finest : commonPeriod(times.filter(Number.isFinite));
-    return { keys: [written], label: written.label, times, period, ...periodOf(period) };
+    const period = written.period ?? (["month", "day", "hour"].includes(finest) ? finest : commonPeriod(times.filter(Number.isFinite)));
+    return { keys: [written], label: heading(period), times, period, ...periodOf(period, "UTC", written.binSize) };
   }
   const found = DATE_PARTS.map((pattern) => keys.find((it) => pattern.test(it.name) && allAre(Number.isInteger)(it)));
   const parts = found.slice(0, [...found, undefined].indexOf(undefined));

@@ -8,7 +8,7 @@ import { h } from "./dom.js";
 import { decode, labelOf, Result } from "./results.js";
 import { writeAddress } from "./session.js";
 import * as ui from "./ui.js";
-import { compare, format, heading } from "./values.js";
+import { compare, format, heading, isRecord } from "./values.js";
 
 // A filter's choice in the address: one of these two, "=" and Extended JSON, or "~" and typed text.
 const ANY = "*";
@@ -109,14 +109,19 @@ export class RollupScreen {
 
   /** The one table of a pipeline, or one for each facet. */
   partsOf(documents) {
-    return this.rollup.tables.map(({ facet, columns }) => {
-      const redraw = () => {
-        this.save();
-        this.redraw();
-      };
+    const { tables } = this.rollup;
+    const redraw = () => {
+      this.save();
+      this.redraw();
+    };
+    const part = (facet, rows) => {
       const options = { timeZone: this.timeZone, view: this.viewOf(facet), onview: () => this.save(), redraw };
-      return { facet, result: new Result(facet === null ? documents : (documents[0]?.[facet] ?? []), columns, options) };
-    });
+      return { facet, result: new Result(rows, tables.find((it) => it.facet === facet)?.columns ?? [], options) };
+    };
+    if (tables[0].facet === null || documents.length !== 1) return [part(null, documents)];
+    // Stages after the $facet may have turned some of its lists into single values.
+    const { lists = [], singles } = Object.groupBy(Object.entries(documents[0]), ([, it]) => (Array.isArray(it) && it.every(isRecord) ? "lists" : "singles"));
+    return [...(singles ? [part("totals", [Object.fromEntries(singles)])] : []), ...lists.map(([facet, rows]) => part(facet, rows))];
   }
 
   cards(parts) {
