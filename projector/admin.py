@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from truetally.core import errors
 from truetally.core.catalogue import Catalogue
@@ -156,41 +155,40 @@ class Admin:
         return controls
 
     def run_job(
-        self, kind: str, tenant: str | None, on_progress: OnProgress | None = None, **options: Any
+        self, kind: str, tenant: str | None, on_progress: OnProgress | None = None
     ) -> Document:
         """Waits for the lease holder to run the job, and takes the lease whenever it is free.
 
         Interrupting the wait cancels the job.
         """
         store = self.store
-        job_id = run_sync(jobs.submit(store, kind, tenant, **options))["_id"]
-        standby = Projector(store.database, store.catalogue, store.config, only_job=job_id)
+        job = run_sync(jobs.submit(store, kind, tenant))
+        standby = Projector(store.database, store.catalogue, store.config, only_job=job.id)
         try:
             with standby.running():
-                job = self._await_job(job_id, standby, on_progress)
+                job = self._await_job(job.id, standby, on_progress)
         except KeyboardInterrupt:
-            run_sync(jobs.update_job(store, job_id, state="cancelled"))
+            run_sync(jobs.cancel(store, job))
             raise
-        if job["state"] == "done":
-            result: Document = job["result"]
-            return result
-        error = job.get("error", {"error": "", "message": f"The {kind} was cancelled."})
+        if job.result is not None:
+            return job.result
+        error = job.error or {"error": "", "message": f"The {kind} was cancelled."}
         raise getattr(errors, error["error"], TruetallyError)(error["message"])
 
     def _await_job(
         self, job_id: str, standby: Projector, on_progress: OnProgress | None
-    ) -> Document:
+    ) -> jobs.Job:
         while True:
             job = run_sync(jobs.find_job(self.store, job_id))
             if job is None:
                 raise TruetallyError("The job was deleted before it finished. Start it again.")
-            if jobs.is_finished(job):
+            if job.is_finished:
                 return job
             if standby.failure:
                 raise standby.failure
             is_stuck = isinstance(standby.trouble, _LASTING) or not standby.health.is_alive
             if is_stuck and standby.trouble:
                 raise standby.trouble
-            if on_progress and "progress" in job:
-                on_progress(job["progress"])
+            if on_progress and job.progress:
+                on_progress(job.progress._asdict())
             time.sleep(0.02)

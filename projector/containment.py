@@ -20,4 +20,4 @@ def contained(task: str, tenant: str | None) -> Iterator[None]:
     except Exception as error:
         if is_outage(error) or is_denied(error):
             raise
-        log.exception("failed for one project", extra={"task": task, "tenant": tenant})
+        log.exception("failed for one tenant", extra={"task": task, "tenant": tenant})

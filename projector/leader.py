@@ -16,12 +16,14 @@ class Leader:
         self.check = term.check
         self.resign = term.resign
         self.needs_repairs = threading.Event()
+        self.needs_checkpoints = threading.Event()
         self.has_jobs = threading.Event()
         self.setup_changed = threading.Event()
         # The tenants of the fleet job under way, listed once per term.
         self.fleets: dict[str, list[str]] = {}
         # Two reconciles of one tenant would only undo each other's claim.
         self.reconciling = threading.Lock()
+        self.checkpointing = threading.RLock()
 
     @classmethod
     def elect(cls, store: Store, name: str) -> "Leader | None":

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from truetally.mongo.driver import run_sync
+from truetally.mongo.retry import Backoff
 from truetally.projector.containment import contained
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
@@ -30,8 +31,9 @@ def unfresh_tenants(store: Store) -> list[str]:
 
 
 class _Retry(NamedTuple):
-    failures: int = 0
-    due: float = 0.0
+    backoff: Backoff
+    is_race: bool
+    due: float
 
 
 class Repairs:
@@ -55,7 +57,7 @@ class Repairs:
         kept = self._retries if build_ids == self._build_ids else {}
         self._retries, self._build_ids = {it: kept[it] for it in tenants if it in kept}, build_ids
         for tenant in tenants:
-            if time.monotonic() >= self._retries.get(tenant, _Retry()).due:
+            if tenant not in self._retries or time.monotonic() >= self._retries[tenant].due:
                 self._repair(tenant)
         dues = [retry.due for retry in self._retries.values()]
         self._next_sweep = min([time.monotonic() + _SWEEP_SECONDS, *dues])
@@ -66,15 +68,18 @@ class Repairs:
         with contained("repair", tenant):
             reports = reconcile(self._leader, tenant, "backfill").values()
             reasons = {report["reason"] for report in reports if "reason" in report}
-        failures = self._retries.pop(tenant, _Retry()).failures
+        last = self._retries.pop(tenant, None)
         # The stream says when a switch makes another try worthwhile.
         if reasons <= {"SwitchedOff"}:
             return
         # A fold that finds a row too large supersedes every reconcile, so that backs off too.
         now, is_race = time.monotonic(), reasons <= {"Superseded", "SwitchedOff"}
-        first = 0.05 if is_race else max(1.0, _REST_FACTOR * (now - started))
-        pause = min(first * 2.0 ** min(failures, 20), max(first, _MAX_BACKOFF_SECONDS))
-        self._retries[tenant] = _Retry(failures + 1, now + pause)
+        # A pause is at least half of its backoff's step.
+        first = 0.1 if is_race else 2 * max(1.0, _REST_FACTOR * (now - started))
+        backoff = Backoff(first, _MAX_BACKOFF_SECONDS)
+        if last and last.is_race == is_race:
+            backoff = last.backoff
+        self._retries[tenant] = _Retry(backoff, is_race, now + backoff.pause())
 
 
 def run_scheduled_audits(leader: Leader) -> None:

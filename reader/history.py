@@ -20,11 +20,13 @@ from truetally.core.errors import (
 )
 from truetally.core.selection import Selection
 from truetally.core.times import format_time, parse_time
-from truetally.mongo.queries import Document, read_at
+from truetally.mongo.queries import Document
 from truetally.reader.bundle import Answer, Bundle, parse_json
 from truetally.reader.permissions import Permissions
 from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.store import history
+from truetally.store.checkpoint_pages import read_pages
+from truetally.store.checkpoints import find_manifest, manifests_before
 from truetally.store.config import Config
 from truetally.store.store import Store
 
@@ -180,17 +182,12 @@ class Archive:
         return HistoryPage(items, place.gaps(shown), cursor)
 
     async def manifests(self, place: Place, limit: int | None = None) -> list[Document]:
-        pipeline: list[Document] = [
-            {"$match": {"tenant": self._tenant, "as_of": {"$lt": place.before}}},
-            {"$sort": {"as_of": -1}},
-            *([{"$limit": limit}] if limit else []),
-        ]
-        return await read_at(history.manifests(self._store), pipeline, self._at)
+        return await manifests_before(self._store, self._tenant, place.before, limit, self._at)
 
     async def manifest(self, checkpoint_id: str) -> Document:
         if isinstance(checkpoint_id, str) and checkpoint_id.isalnum():
-            match = [{"$match": {"_id": checkpoint_id[:100], "tenant": self._tenant}}]
-            for manifest in await read_at(history.manifests(self._store), match, self._at):
+            key = checkpoint_id[:100]
+            if manifest := await find_manifest(self._store, self._tenant, key, self._at):
                 return manifest
         raise StatisticsUnavailable()
 
@@ -240,10 +237,8 @@ class Archive:
         earlier = self._loaded.get(kind, {})
         loaded = {name: earlier[name] for name in names & earlier.keys()}
         if lacking := list(names - loaded.keys()):
-            match = [{"$match": {"_id": {"$in": lacking}}}]
-            for page in await read_at(history.pages(self._store), match, self._at):
-                if history.is_whole(self._tenant, page):
-                    loaded[page["_id"]] = parse_json(zlib.decompress(page["data"]))
+            pages = await read_pages(self._store, self._tenant, lacking, self._at)
+            loaded.update({name: parse_json(zlib.decompress(it)) for name, it in pages.items()})
         self._loaded[kind] = loaded
         if len(loaded) < len(names):
             raise _unavailable(manifest, "damaged")

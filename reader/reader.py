@@ -183,15 +183,15 @@ class AsyncReader:
 
         name = await self.require_admin(tenant, caller, kind)
         job = await self._snapshots.retrying(lambda: jobs.submit(self.store, kind, name))
-        return jobs.public_job(job)
+        return job.public()
 
     async def job(self, tenant: TenantId, job_id: str, *, caller: Caller) -> Document:
         snapshot, permissions = await self._snapshots.retrying(lambda: self.enter(tenant, caller))
         job = await self._snapshots.retrying(lambda: jobs.find_job(self.store, job_id))
-        if job is None or job["tenant"] != snapshot.controls.tenant:
+        if job is None or job.tenant != snapshot.controls.tenant:
             raise StatisticsUnavailable()
-        permissions.require_admin(job["kind"])
-        return jobs.public_job(job)
+        permissions.require_admin(job.kind)
+        return job.public()
 
     async def require_admin(self, tenant: TenantId, caller: Caller, task: str = "") -> str:
         """The tenant's spelling, for a caller who administers it."""

@@ -12,7 +12,6 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 import bson
-from pymongo.collection import Collection
 
 from truetally.core.catalogue import Catalogue, Target
 from truetally.core.errors import CheckpointCapacityExceeded
@@ -43,14 +42,6 @@ HEADER = (
 _SEALED = ("_id", "tenant", *HEADER, "bytes", "context", "pages")
 _PAGE_BYTES = 32 * KIB
 _MAX_STORED_PAGE_BYTES = 15 * MIB
-
-
-def manifests(store: Store) -> Collection[Document]:
-    return store.own("checkpoints")
-
-
-def pages(store: Store) -> Collection[Document]:
-    return store.own("checkpoint_pages")
 
 
 class Packed(NamedTuple):
@@ -131,12 +122,6 @@ def page_of(manifest: Document, selection: Selection) -> str | None:
 def page_id(tenant: str, data: bytes) -> str:
     """Tenants share no page, so purging one cannot harm another."""
     return digest(to_json(tenant) + data)
-
-
-def is_whole(tenant: str, page: Document) -> bool:
-    data = page.get("data")
-    is_ours = page.get("tenant") == tenant and isinstance(data, bytes)
-    return is_ours and page_id(tenant, page["data"]) == page["_id"]
 
 
 def pages_in(manifest: Document) -> Iterable[str]:

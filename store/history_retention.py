@@ -29,7 +29,7 @@ class _Rank(IntEnum):
 
 
 def retained(marks: Iterable[Mark], now: datetime, cap: int) -> list[Mark]:
-    """Oldest first. The newest is always kept, since it still describes an idle project."""
+    """Oldest first. The newest is always kept, since it still describes an idle tenant."""
     ordered = sorted(marks, key=lambda mark: mark.observed_at)
     readable = [mark for mark in ordered if mark.is_readable]
     # A day's own daily stands for it. Where it has none, its last checkpoint does.

@@ -1,56 +1,133 @@
 """Work that only the lease holder may do. Anyone can ask for it and poll for the result."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Literal, NamedTuple
 from uuid import uuid4
 
 from pymongo import ReturnDocument
 
+from truetally.core.errors import TruetallyError
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, listed
 from truetally.store.store import Store
 
-UNFINISHED = {"state": {"$in": ["queued", "running"]}}
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+
+_UNFINISHED = ("queued", "running")
+_IS_UNFINISHED = {"state": {"$in": list(_UNFINISHED)}}
 
 
-async def submit(store: Store, kind: str, tenant: str | None, **options: Any) -> Document:
+class Progress(NamedTuple):
+    """Of a job over every tenant, in the order of their ids. `results` counts the outcomes."""
+
+    done: int
+    total: int
+    after: str
+    results: dict[str, int]
+
+
+class Job(NamedTuple):
+    """With no `tenant` it covers them all. `checkpointed` is the last to have had its turn."""
+
+    id: str
+    kind: str
+    tenant: str | None
+    state: State
+    progress: Progress | None
+    checkpointed: str | None
+    failures: int
+    result: Document | None
+    error: Document | None
+
+    @classmethod
+    def parse(cls, document: Document) -> "Job":
+        get = document.get
+        return cls(
+            document["_id"],
+            document["kind"],
+            document["tenant"],
+            document["state"],
+            Progress(**document["progress"]) if get("progress") else None,
+            get("checkpointed"),
+            get("failures", 0),
+            get("result"),
+            get("error"),
+        )
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in _UNFINISHED
+
+    def public(self) -> Document:
+        return {
+            "id": self.id,
+            "project": self.tenant,
+            "kind": self.kind,
+            "state": self.state,
+            "progress": self.progress._asdict() if self.progress else None,
+            "result": self.result,
+            "error": self.error,
+        }
+
+
+async def submit(store: Store, kind: str, tenant: str | None) -> Job:
     """Joins an equal job that has not started, so requests cannot pile up."""
-    job: Document = await maybe_await(
+    found = await maybe_await(
         store.jobs.find_one_and_update(
-            {"state": "queued", "kind": kind, "tenant": tenant, "options": options},
+            {"state": "queued", "kind": kind, "tenant": tenant},
             {"$setOnInsert": {"_id": uuid4().hex, "created_at": datetime.now(UTC)}},
             upsert=True,
             return_document=ReturnDocument.AFTER,
         )
     )
-    return job
+    return Job.parse(found)
 
 
-async def find_job(store: Store, job_id: str) -> Document | None:
-    job: Document | None = await maybe_await(store.jobs.find_one({"_id": {"$eq": job_id}}))
-    return job
+async def find_job(store: Store, job_id: str) -> Job | None:
+    found = await maybe_await(store.jobs.find_one({"_id": {"$eq": job_id}}))
+    return Job.parse(found) if found else None
 
 
-async def unfinished_jobs(store: Store, only: str | None) -> list[Document]:
+async def unfinished_jobs(store: Store, only: str | None) -> list[Job]:
     """Oldest first."""
-    selector = {**UNFINISHED, **({"_id": only} if only else {})}
-    return await listed(store.jobs.find(selector, sort=[("created_at", 1)]))
+    selector = {**_IS_UNFINISHED, **({"_id": only} if only else {})}
+    return list(map(Job.parse, await listed(store.jobs.find(selector, sort=[("created_at", 1)]))))
 
 
-async def update_job(store: Store, job_id: str, **fields: Any) -> bool:
-    """False once the job is finished or cancelled."""
-    if fields.get("state") in ("done", "failed", "cancelled"):
-        fields["finished_at"] = datetime.now(UTC)
-    result = await maybe_await(
-        store.jobs.update_one({"_id": job_id, **UNFINISHED}, {"$set": fields})
-    )
+async def start(store: Store, job: Job) -> bool:
+    """False once the job is finished or cancelled, as with each note below."""
+    return await _update(store, job, state="running")
+
+
+async def note_progress(store: Store, job: Job, progress: Progress) -> bool:
+    return await _update(store, job, progress=progress._asdict())
+
+
+async def note_checkpointed(store: Store, job: Job, tenant: str) -> bool:
+    return await _update(store, job, checkpointed=tenant)
+
+
+async def note_failure(store: Store, job: Job) -> bool:
+    return await _update(store, job, failures=job.failures + 1)
+
+
+async def finish(store: Store, job: Job, result: Document) -> None:
+    await _end(store, job, "done", result=result)
+
+
+async def fail(store: Store, job: Job, error: TruetallyError) -> None:
+    await _end(store, job, "failed", error=error.to_dict())
+
+
+async def cancel(store: Store, job: Job) -> None:
+    await _end(store, job, "cancelled")
+
+
+async def _end(store: Store, job: Job, state: State, **fields: object) -> None:
+    await _update(store, job, state=state, finished_at=datetime.now(UTC), **fields)
+
+
+async def _update(store: Store, job: Job, **fields: object) -> bool:
+    selector = {"_id": job.id, **_IS_UNFINISHED}
+    result = await maybe_await(store.jobs.update_one(selector, {"$set": fields}))
     return bool(result.matched_count)
-
-
-def is_finished(job: Document) -> bool:
-    return "finished_at" in job
-
-
-def public_job(job: Document) -> Document:
-    shown = {name: job.get(name) for name in ("kind", "state", "progress", "result", "error")}
-    return {"id": job["_id"], "project": job["tenant"], **shown}

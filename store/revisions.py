@@ -1,15 +1,19 @@
-"""When each tenant's families last changed, were folded and were audited."""
+"""When each tenant's families last changed, were folded, were audited and had a checkpoint."""
 
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Mapping
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
+from bson import ObjectId
 from pymongo import UpdateOne
 
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, listed
 from truetally.store.store import Store
+
+_CHANGES = {"$map": {"input": {"$objectToArray": {"$ifNull": ["$changed", {}]}}, "in": "$$this.v"}}
+_LAST_CHANGE = {"$max": ["$controls_changed", {"$max": _CHANGES}]}
 
 
 class Revisions(NamedTuple):
@@ -29,6 +33,33 @@ class Revisions(NamedTuple):
         times = {f"changed.{name}": it for name, it in self.changed_at.items()}
         times.update(controls_changed=self.controls_changed_at, projection=self.folded_at)
         return {name: to_timestamp(time) for name, time in times.items() if time}
+
+
+class CheckpointRequest(NamedTuple):
+    trigger: str
+    id: ObjectId
+
+
+class HistoryState(NamedTuple):
+    """What a tenant's history is owed. It is stored, so that it outlives a crash."""
+
+    request: CheckpointRequest | None
+    lacks_first: bool
+
+    @classmethod
+    def parse(cls, document: Document) -> "HistoryState":
+        state = document.get("history", {})
+        wanted = state.get("wanted")
+        request = CheckpointRequest(wanted["trigger"], wanted["request"]) if wanted else None
+        # Nobody asks if the leader died just after the backfill, or if no family fitted its rows.
+        return cls(request, "audited_at" in document and not state)
+
+    @property
+    def trigger(self) -> str | None:
+        """That of the checkpoint that is owed."""
+        if self.request:
+            return self.request.trigger
+        return "backfill" if self.lacks_first else None
 
 
 async def raise_revisions(store: Store, session: Session, later: Mapping[str, Revisions]) -> None:
@@ -52,8 +83,7 @@ async def note_reconciled(
 
 
 async def audited_before(store: Store, time: datetime, limit: int) -> list[str]:
-    overdue = store.revisions.find({"audited_at": {"$lt": time}}, {"_id": 1}, limit=limit)
-    return [it["_id"] for it in await listed(overdue)]
+    return await _tenants(store, {"audited_at": {"$lt": time}}, limit)
 
 
 async def note_audit_begun(store: Store, tenant: str) -> None:
@@ -66,3 +96,78 @@ async def forget_after(store: Store, now: ClusterTime) -> None:
     future = [{name: {"$gt": to_timestamp(now)}} for name in ("projection", "controls_changed")]
     unset = {"$unset": {"projection": "", "controls_changed": "", "changed": ""}}
     await maybe_await(store.revisions.update_many({"$or": future}, unset))
+
+
+async def request_checkpoints(
+    store: Store, session: Session, tenants: Collection[str], trigger: str
+) -> None:
+    update = {"$set": {"history.wanted": {"trigger": trigger, "request": ObjectId()}}}
+    selector = {"_id": {"$in": list(tenants)}}
+    await maybe_await(store.revisions.update_many(selector, update, session=session))
+
+
+async def close_request(
+    store: Store, session: Session, tenant: str, request: CheckpointRequest | None
+) -> None:
+    """A request made during the build has another id, and so stays."""
+    if request:
+        met = {"_id": tenant, "history.wanted.request": request.id}
+        update = {"$set": {"history.wanted": None}}
+        await maybe_await(store.revisions.update_one(met, update, session=session))
+
+
+async def note_seen(
+    store: Store, session: Session, tenant: str, at: ClusterTime, flags: list[str], *, upsert: bool
+) -> None:
+    """No daily checkpoint is due until something differs from this."""
+    seen = {"seen": to_timestamp(at), "flags": flags, "catalogue": store.catalogue.version}
+    await _set_history(store, session, tenant, seen, upsert)
+
+
+async def note_daily(store: Store, session: Session, tenant: str, day: date) -> None:
+    await _set_history(store, session, tenant, {"day": day.isoformat()})
+
+
+async def give_up_checkpoint(store: Store, session: Session, tenant: str, day: date) -> None:
+    await _set_history(store, session, tenant, {"wanted": None, "day": day.isoformat()})
+
+
+async def schedule_compaction(
+    store: Store, session: Session, tenant: str, time: datetime | None
+) -> None:
+    await _set_history(store, session, tenant, {"compact_at": time})
+
+
+async def owed_checkpoint(store: Store) -> list[str]:
+    return sorted(await _tenants(store, {"history.wanted": {"$ne": None}}))
+
+
+async def due_for_daily(
+    store: Store, day: date, flags: list[str], unseen: Collection[str]
+) -> list[str]:
+    """Those with no daily yet that have changed, or are among the `unseen` and so may have."""
+    today = day.isoformat()
+    signs: list[Document] = [
+        {"$expr": {"$gt": [_LAST_CHANGE, "$history.seen"]}},
+        {"history.flags": {"$ne": flags}},
+        {"history.catalogue": {"$ne": store.catalogue.version}},
+    ]
+    due = {*await _tenants(store, {"history.day": {"$ne": today}, "$or": signs}), *unseen}
+    if unseen:
+        due.difference_update(await _tenants(store, {"history.day": today}))
+    return sorted(due)
+
+
+async def due_for_compaction(store: Store, now: datetime) -> list[str]:
+    return await _tenants(store, {"history.compact_at": {"$lte": now}})
+
+
+async def _set_history(
+    store: Store, session: Session, tenant: str, fields: Document, upsert: bool = False
+) -> None:
+    update = {"$set": {f"history.{name}": value for name, value in fields.items()}}
+    await maybe_await(store.revisions.update_one({"_id": tenant}, update, upsert, session=session))
+
+
+async def _tenants(store: Store, selector: Document, limit: int = 0) -> list[str]:
+    return [it["_id"] for it in await listed(store.revisions.find(selector, ["_id"], limit=limit))]

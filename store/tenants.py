@@ -130,6 +130,26 @@ async def find_unfresh(store: Store, families: Collection[str], wildcard: bool) 
     return [it["_id"] for it in await listed(store.tenants.find(selector, {"_id": 1}))]
 
 
+async def find_over_capacity(store: Store) -> list[str]:
+    signs = [{f"families.{name}.cause": OVER_CAPACITY} for name in store.catalogue.definitions]
+    found = await listed(store.tenants.find({"$or": signs}, {"_id": 1})) if signs else []
+    return [it["_id"] for it in found]
+
+
+async def list_tenants(store: Store) -> list[str]:
+    """Those that have a control document."""
+    return [it["_id"] for it in await listed(store.tenants.find({}, {"_id": 1}))]
+
+
+async def count_not_disabled(store: Store) -> int:
+    return int(await maybe_await(store.tenants.count_documents({"allowed": {"$ne": False}})))
+
+
+async def count_fences(store: Store) -> int:
+    fenced = await listed(store.tenants.find({"fences.0": {"$exists": True}}, {"fences": 1}))
+    return sum(len(it["fences"]) for it in fenced)
+
+
 async def read_allowlist(store: Store) -> dict[str, bool]:
     entries = {"_id": {"$type": "string"}, "allowed": {"$type": "bool"}}
     found = await listed(store.tenants.find(entries, {"allowed": 1}))

@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pymongo import ReplaceOne
-
 from truetally.core.keys import digest, to_json
 from truetally.core.lifecycle import Unprovable
 from truetally.core.times import ClusterTime, format_time
@@ -13,7 +11,7 @@ from truetally.mongo.queries import Document, Session
 from truetally.reader.snapshots import SnapshotReader
 from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.reader.tenants import TenantReader
-from truetally.store import history
+from truetally.store import checkpoint_pages, checkpoints, history
 from truetally.store.control import FORMAT_VERSION
 from truetally.store.store import Store
 
@@ -32,15 +30,9 @@ class Draft(NamedTuple):
     flags: list[str]
 
     def write(self, store: Store, session: Session) -> None:
-        tenant = self.manifest["tenant"]
-        writes = [
-            ReplaceOne({"_id": name}, {"tenant": tenant, "data": data}, upsert=True)
-            for name, data in self.pages.items()
-        ]
-        if writes:
-            history.pages(store).bulk_write(writes, ordered=False, session=session)
+        run_sync(checkpoint_pages.save_pages(store, session, self.manifest["tenant"], self.pages))
         if self.is_new:
-            history.manifests(store).insert_one(self.manifest, session=session)
+            run_sync(checkpoints.add_manifest(store, session, self.manifest))
 
 
 def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
@@ -62,10 +54,9 @@ def draft(store: Store, tenant: str, trigger: str, now: datetime) -> Draft:
         **packed.content,
     }
     manifest["digest"] = history.seal(manifest)
-    newest = history.manifests(store).find_one({"tenant": tenant}, sort=[("as_of", -1)])
+    newest = run_sync(checkpoints.newest_manifest(store, tenant))
     repeated = newest if newest and _repeats(manifest, newest) else None
-    stored = history.pages(store).find({"_id": {"$in": list(packed.pages)}})
-    whole = {page["_id"] for page in stored if history.is_whole(tenant, page)}
+    whole = run_sync(checkpoint_pages.read_pages(store, tenant, packed.pages))
     lacking = {name: data for name, data in packed.pages.items() if name not in whole}
     return Draft(repeated or manifest, not repeated, lacking, snapshot.at, sorted(controls.flags))
 

@@ -1,20 +1,15 @@
 """The scheduled part of history. Idle tenants cost one scan of their small revisions documents."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from truetally.mongo.driver import run_sync
-from truetally.mongo.queries import Document
 from truetally.projector.containment import contained
 from truetally.projector.history import checkpoints
 from truetally.projector.leader import Leader
+from truetally.store import revisions, tenants
 from truetally.store.controls import current_controls
-from truetally.store.store import Store
-from truetally.store.switches import read_switches
-from truetally.store.tenants import OVER_CAPACITY
-
-_CHANGES = {"$map": {"input": {"$objectToArray": {"$ifNull": ["$changed", {}]}}, "in": "$$this.v"}}
-_LAST_CHANGE = {"$max": ["$controls_changed", {"$max": _CHANGES}]}
+from truetally.store.switches import Switches, read_switches
 
 
 class Sweep:
@@ -23,56 +18,43 @@ class Sweep:
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
         self._store = leader.store
-        self._recounted_on = ""
+        self._recounted_on: date | None = None
 
     def __call__(self, now: datetime | None = None) -> None:
         """`now` stands in for the clock. Without it, each checkpoint gets its own true time."""
         leader, store = self._leader, self._store
         started = now or datetime.now(UTC)
-        day = started.date().isoformat()
-        for tenant in checkpoints.tenants_owed(store):
-            checkpoints.settle(leader, tenant, now=now)
-        for tenant in self._changed(day):
+        checkpoints.take_all_owed(leader, now)
+        for tenant in self._changed(started.date()):
             leader.check()
-            checkpoints.settle(leader, tenant, daily=True, now=now)
+            checkpoints.take_owed(leader, tenant, daily=True, now=now)
             time.sleep(1 / store.config.backfills_per_second)
-        self._recounted_on = day
-        for tenant in _tenants(store, {"history.compact_at": {"$lte": started}}):
+        self._recounted_on = started.date()
+        for tenant in run_sync(revisions.due_for_compaction(store, started)):
             with contained("compaction", tenant):
                 self._compact(tenant, started)
 
-    def _changed(self, day: str) -> list[str]:
+    def _changed(self, day: date) -> list[str]:
         store = self._store
         switches = run_sync(read_switches(store))
-        if not switches.is_on("write"):
-            return []
-        signs: list[Document] = [
-            {"$expr": {"$gt": [_LAST_CHANGE, "$history.seen"]}},
-            {"history.flags": {"$ne": sorted(switches.flags(store.catalogue))}},
-            {"history.catalogue": {"$ne": store.catalogue.version}},
-        ]
-        if day != self._recounted_on:
-            signs.append({"_id": {"$in": self._unfolded()}})
-        enabled_once = {"audited_at": {"$exists": True}}
-        return _tenants(store, {**enabled_once, "history.day": {"$ne": day}, "$or": signs})
+        unseen = self._unfolded(switches) if day != self._recounted_on else []
+        flags = sorted(switches.flags(store.catalogue))
+        return run_sync(revisions.due_for_daily(store, day, flags, unseen))
 
-    def _unfolded(self) -> list[str]:
-        """A family over capacity keeps no revision, so only a recount shows if it changed."""
-        names = self._store.catalogue.definitions
-        over = {"$or": [{f"families.{name}.cause": OVER_CAPACITY} for name in names]}
-        return [document["_id"] for document in self._store.tenants.find(over, ["_id"])]
+    def _unfolded(self, switches: Switches) -> list[str]:
+        """No repair follows a change that these missed, so only a live count can show it."""
+        store = self._store
+        off = [name for name in store.catalogue.definitions if not switches.writes(name)]
+        switched_off = run_sync(tenants.find_unfresh(store, off, switches.is_on("all-projects")))
+        return [*switched_off, *run_sync(tenants.find_over_capacity(store))]
 
     def _compact(self, tenant: str, now: datetime) -> None:
         store = self._store
         if run_sync(current_controls(store, tenant)).is_current:
             checkpoints.compact_history(self._leader, tenant, now)
             return
-        # A deleted project keeps all that it has, for as long as it can be restored.
-        later = {"$set": {"history.compact_at": now + timedelta(days=1)}}
+        # A deleted tenant keeps all that it has, for as long as it can be restored.
+        later = now + timedelta(days=1)
         self._leader.transact(
-            lambda session: store.revisions.update_one({"_id": tenant}, later, session=session)
+            lambda session: run_sync(revisions.schedule_compaction(store, session, tenant, later))
         )
-
-
-def _tenants(store: Store, selector: Document) -> list[str]:
-    return [document["_id"] for document in store.revisions.find(selector, ["_id"])]

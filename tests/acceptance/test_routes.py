@@ -10,7 +10,6 @@ from tests.acceptance.conftest import ORIGIN
 from tests.support.sidecar import SCREENING, bearer, refusal, route
 from tests.support.world import eventually
 from truetally.mongo.driver import run_sync
-from truetally.store import history
 from truetally.store.operations.claims import Claim, claim
 
 UNAVAILABLE = 404, "StatisticsUnavailable"
@@ -185,7 +184,7 @@ def test_history_is_paged_and_a_damaged_checkpoint_is_gone(site, sidecar, projec
     key = newest["items"][0]["checkpoint_id"]
     one = sidecar.post(project, f"history/{key}/query", SCREENING).json()
     assert (one["read_source"], started(one)) == ("MaterializedCheckpoint", 1)
-    history.manifests(site.store).update_one({"_id": key}, {"$set": {"mode_epoch": 99}})
+    site.store.own("checkpoints").update_one({"_id": key}, {"$set": {"mode_epoch": 99}})
     gone = sidecar.post(project, f"history/{key}/query", SCREENING)
     assert refusal(gone) == (410, "HistoryCheckpointUnavailable")
     assert (gone.json()["checkpoint_id"], gone.json()["reason"]) == (key, "damaged")

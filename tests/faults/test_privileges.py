@@ -104,8 +104,8 @@ def test_hook_projector_and_reader_work_under_their_roles(site):
         world.stored(reader=reader)
         world.check(reader=reader, live=True)
         requester = Store(*site.parts("reader", "requester"))
-        job = run_sync(jobs.submit(requester, "audit", "p1"))["_id"]
-        eventually(lambda: run_sync(jobs.find_job(requester, job))["state"] == "done")
+        job = run_sync(jobs.submit(requester, "audit", "p1")).id
+        eventually(lambda: run_sync(jobs.find_job(requester, job)).state == "done")
         world.studies.drop()
         world.studies.insert_one({"_id": "reloaded", "project_id": "p1", "search_id": "x1"})
         world.await_stored(reader=reader)

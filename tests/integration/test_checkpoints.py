@@ -145,7 +145,7 @@ def test_compaction_spares_readers_and_cursors_and_leaves_bounded_tombstones(mak
 
     def take_on(leader, number):
         world.raw_vote(f"p1-{number}")
-        checkpoints.settle(leader, "p1", daily=True, now=start + number * DAY)
+        checkpoints.take_owed(leader, "p1", daily=True, now=start + number * DAY)
 
     with leading(world) as leader:
         for number in (1, 2, 3):
@@ -195,5 +195,5 @@ def test_jobs_that_cannot_succeed_fail_and_the_queue_moves_on(enabled, monkeypat
             world.admin.run_job("unheard-of", "p1")
         assert take(world)["checkpoint_id"]
         eventually(lambda: world.store.jobs.count_documents({"state": "failed"}) == 3)
-    errors = [run_sync(jobs.find_job(world.store, job["_id"]))["error"] for job in queued]
+    errors = [run_sync(jobs.find_job(world.store, job.id)).error for job in queued]
     assert [error["error"] for error in errors] == [TruetallyError.__name__] * 2

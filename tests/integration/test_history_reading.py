@@ -14,7 +14,6 @@ from truetally.core.errors import (
 )
 from truetally.projector.history import checkpoints
 from truetally.reader import SYSTEM
-from truetally.store import history
 
 OLD_QUESTION = "question-answers@project-question:q1"
 NEW_QUESTION = "question-answers@project-question:q2"
@@ -99,7 +98,7 @@ def test_damage_is_marked_in_place_and_does_not_spread_to_new_checkpoints(enable
     take(world)
     old, _ = manifests(world)
     [page] = old["pages"]["project-screening"]
-    pages, index = history.pages(world.store), history.manifests(world.store)
+    pages, index = world.store.own("checkpoint_pages"), world.store.own("checkpoints")
     original = pages.find_one({"_id": page})
     for collection, key, change, reason in [
         (pages, page, {"$set": {"data": original["data"][:-1]}}, "damaged"),

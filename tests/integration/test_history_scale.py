@@ -6,7 +6,6 @@ import pytest
 from tests.support.history import leading, manifests, page_ids, take
 from truetally.projector.history.sweep import Sweep
 from truetally.reader import SYSTEM
-from truetally.store import history
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +26,7 @@ def test_a_checkpoint_of_9000_blocks_is_whole_and_shares_what_did_not_change(wor
     assert len(past) > 9000
     assert past == present
     assert len(page_ids(world) - before) < len(before) / 2
-    stored = sum(len(page["data"]) for page in history.pages(world.store).find())
+    stored = sum(len(page["data"]) for page in world.store.own("checkpoint_pages").find())
     assert stored < manifests(world)[-1]["bytes"] / 5
 
 

@@ -99,7 +99,7 @@ def test_the_server_expires_finished_jobs_and_old_evidence():
         world.add_project(studies=1)
         store.rows.delete_many({})
         world.admin.audit("p1")
-        waiting = {run_sync(jobs.submit(store, "rebuild", "p1"))["_id"] for _ in range(3)}
+        waiting = {run_sync(jobs.submit(store, "rebuild", "p1")).id for _ in range(3)}
         young = mismatches.find_one()["_id"]
         ages = {store.jobs: ("finished_at", 8), mismatches: ("found_at", 91)}
         assert mismatches.count_documents({}) > 1 and len(waiting) == 1

@@ -84,7 +84,7 @@ def test_a_requested_audit_is_run_by_the_lease_holder_for_admins(world):
     job = world.reader.request_job("p1", "audit", caller="u1")
     assert world.reader.request_job("p1", "audit", caller="u1")["id"] == job["id"]
     with world.projector():
-        eventually(lambda: jobs.is_finished(run_sync(jobs.find_job(world.store, job["id"]))))
+        eventually(lambda: run_sync(jobs.find_job(world.store, job["id"])).is_finished)
     assert results(world.reader.job("p1", job["id"], caller="u1")["result"]) == {"InParity"}
 
 

@@ -2,7 +2,6 @@ from contextlib import contextmanager
 
 from tests.support.world import eventually
 from truetally.projector.leader import Leader
-from truetally.store import history
 
 
 def take(world, project="p1"):
@@ -10,11 +9,11 @@ def take(world, project="p1"):
 
 
 def manifests(world, **selector):
-    return list(history.manifests(world.store).find(selector).sort("as_of"))
+    return list(world.store.own("checkpoints").find(selector).sort("as_of"))
 
 
 def page_ids(world):
-    return set(history.pages(world.store).distinct("_id"))
+    return set(world.store.own("checkpoint_pages").distinct("_id"))
 
 
 @contextmanager
