@@ -29,6 +29,7 @@ SUITES = {
     "families": "families:families_and_commands",
     "orders": "untuned:orders",
     "heavy": "untuned:heavy_studies",
+    "mapping": "mapping:rebuild",
     "sharded": "sharded:through_a_router",
     "replicated": "replicated:three_members",
 }

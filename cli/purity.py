@@ -39,7 +39,7 @@ def check_purity(
     for sample in samples:
         own = rows[_tenant_of(catalogue, sample)]
         for family in catalogue.stored:
-            for row, bucket, amount in _checked_counts(family, sample):
+            for row, bucket, amount in _checked_counts(catalogue, family, sample):
                 add_buckets(own[family.name, row], {bucket: amount})
     documents = {catalogue.tenant.of(it.get("_id")): it for it in settings}
     timed: set[str] = set()
@@ -59,8 +59,13 @@ def _tenant_of(catalogue: Catalogue, sample: Document) -> str:
     return tenant
 
 
-def _checked_counts(family: Family, sample: Document) -> Sequence[tuple[str, str, int]]:
+def _checked_counts(
+    catalogue: Catalogue, family: Family, sample: Document
+) -> Sequence[tuple[str, str, int]]:
     where, whole = f"sample {sample['_id']}", bson.decode(bson.encode(sample), CLASSIFIER_CODEC)
+    if catalogue.convert:
+        with _without_clocks("`convert`"):
+            whole = catalogue.convert(whole)
     footprint = prune(whole, family.tree) if family.tree else {}
     untouched = repr(footprint)
     with _without_clocks(f"The classifier of {family.name}"):

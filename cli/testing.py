@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import bson
 from pymongo import MongoClient
+from pymongo.collection import Collection
 from pymongo.database import Database
 
 from truetally.cli import local
@@ -19,6 +20,7 @@ from truetally.hook import Hook
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Reader
+from truetally.source.stages import settings_stages, source_stages
 from truetally.store.config import Config
 
 _UNLIMITED = 1 << 30
@@ -45,7 +47,9 @@ def check_catalogue(
             raise AssertionError("Give at least two sample documents.")
         stored_settings = [_as_stored(database, it) for it in settings]
         chosen = list(map(as_selection, selections))
-        tenants, timed = check_purity(catalogue, samples, stored_settings, chosen)
+        shaped = _through(database, source_stages(catalogue).stages, samples)
+        shaped_settings = _through(database, settings_stages(catalogue), stored_settings)
+        tenants, timed = check_purity(catalogue, shaped, shaped_settings, chosen)
         trial = _Trial(database, catalogue, exits, tenants, chosen, timed)
         trial.run(samples, stored_settings, random.Random(seed))
 
@@ -65,6 +69,31 @@ def _as_stored(database: Database[Document], document: Mapping[str, Any]) -> Doc
     return bson.decode(bson.encode(document, codec_options=database.codec_options), CODEC)
 
 
+def _through(
+    database: Database[Document], stages: list[Document], documents: list[Document]
+) -> list[Document]:
+    if not (stages and documents):
+        return documents
+    pipeline = [{"$documents": {"$literal": documents}}, *stages]
+    return database.with_options(codec_options=CODEC).aggregate(pipeline).to_list()
+
+
+class _PlainWriter:
+    """Stands in for the hook, where the catalogue only reads."""
+
+    def __init__(self, collection: Collection[Document]) -> None:
+        self._collection = collection
+
+    def insert(self, document: Document) -> None:
+        self._collection.insert_one(document)
+
+    def replace(self, document_id: object, document: Document) -> None:
+        self._collection.replace_one({"_id": document_id}, document)
+
+    def delete(self, document_id: object) -> None:
+        self._collection.delete_one({"_id": document_id})
+
+
 class _Trial:
     def __init__(
         self,
@@ -79,16 +108,15 @@ class _Trial:
         unlimited: Document = {f"max_{name}": _UNLIMITED for name in limits}
         config = Config(**unlimited, writers="any", catch_up_seconds=60)
         self._admin = Admin(database, catalogue, config)
-        self._hook = Hook(database, catalogue, config)
         self._tenants = tenants
         self._selections = selections
         self._timed = timed
-        self._readers = {
-            "stream": exits.enter_context(Reader(database, catalogue, config)),
-            "ledger": Reader(
-                database, catalogue, config.model_copy(update={"writers": "declared"})
-            ),
-        }
+        self._readers = {"stream": exits.enter_context(Reader(database, catalogue, config))}
+        self._hook: Hook | _PlainWriter = _PlainWriter(self._admin.store.source)
+        if not catalogue.read_only:
+            self._hook = Hook(database, catalogue, config)
+            declared = config.model_copy(update={"writers": "declared"})
+            self._readers["ledger"] = Reader(database, catalogue, declared)
 
     def run(self, samples: list[Document], settings: list[Document], rng: random.Random) -> None:
         store, hook, half = self._admin.store, self._hook, len(samples) // 2

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from truetally.core.access import Access, token_names_tenant
-from truetally.core.errors import InvalidCatalogue, InvalidSelection
+from truetally.core.errors import InvalidCatalogue, InvalidCommand, InvalidSelection
 from truetally.core.family import Family, View, check_name
 from truetally.core.fingerprint import Fingerprints
 from truetally.core.footprint import split_path, tree_of
@@ -17,6 +17,7 @@ from truetally.core.selection import Selection, arguments_of
 from truetally.core.tenant import NoTenant, Tenant
 
 S = TypeVar("S")
+Stages = Sequence[Mapping[str, Any]]
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -26,7 +27,8 @@ class Settings(Generic[S]):
     """One document per tenant, whose `_id` is the tenant id. A tenant without one is unknown.
 
     `parse` raises ValueError for a document that it cannot read. `hidden` gives the partitions
-    that do not count. `labels` names scopes for people, and the tenant itself under "".
+    that do not count. `labels` names scopes for people, and the tenant itself under "". The
+    server runs `stages` on the document first.
     """
 
     collection: str
@@ -35,6 +37,7 @@ class Settings(Generic[S]):
     hidden: Callable[[S], Iterable[object]] = lambda settings: ()
     deleted: Callable[[S], bool] = lambda settings: False
     labels: Callable[[S], Mapping[str, str]] = lambda settings: {}
+    stages: Stages = ()
 
 
 class Metric(NamedTuple):
@@ -68,6 +71,10 @@ class Catalogue:
     `flags` are fleet-wide switches for views. `overview` chooses the blocks for a query that
     names none. `page` is a JavaScript module that draws the dashboard. `operations` maps kinds of
     fenced operation to the "module:name" of what recovers them.
+
+    The server runs `stages` on each document before footprints and the partition are taken from
+    it, and `convert` runs on each footprint before the classifiers. Nothing can be written
+    through stages, so they imply `read_only`.
     """
 
     def __init__(
@@ -84,6 +91,9 @@ class Catalogue:
         overview: Callable[[Any], Iterable[Selection]] | None = None,
         page: Path | None = None,
         operations: Mapping[str, str] | None = None,
+        stages: Stages = (),
+        convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        read_only: bool = False,
     ) -> None:
         for text in (name, *flags):
             check_name(text)
@@ -98,17 +108,22 @@ class Catalogue:
         self.flags = tuple(flags)
         self.page = page
         self.operations = dict(operations or {})
+        self.stages = tuple(stages)
+        self.convert = convert
+        self.read_only = read_only or bool(stages or (settings and settings.stages))
         self.families = _by_name(families)
         self.stored = tuple(family for family in families if family.classify)
         self.tree = tree_of(path for family in self.stored for path in family.footprint)
         self.metrics = _metrics(families)
         self._overview = overview
-        self._fingerprints = Fingerprints([family.classify for family in self.stored])
+        self._fingerprints = Fingerprints([convert, *(it.classify for it in self.stored)])
 
     @cached_property
     def definitions(self) -> dict[str, str]:
         """By stored family, a digest of all that decides its counts."""
-        place = (self.collection, self.tenant.declaration, self.partition)
+        place: tuple[object, ...] = (self.collection, self.tenant.declaration, self.partition)
+        if self.stages or self.convert:
+            place += (self._fingerprints.of(self.convert, self._fingerprints.of(self.stages)),)
         return {
             family.name: self._fingerprints.of(family.classify, family.tree, family.version, place)
             for family in self.stored
@@ -122,6 +137,13 @@ class Catalogue:
         if self._overview:
             return list(self._overview(settings))
         return [Selection(*key) for key, metric in self.metrics.items() if not metric.arity]
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise InvalidCommand(
+                f"The catalogue {self.name} only reads {self.collection}, whose documents are "
+                "another program's. Make the change with that program, and it will be counted."
+            )
 
     def resolve(self, selection: Selection) -> Target:
         name, scope = selection

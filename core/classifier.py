@@ -90,6 +90,7 @@ class Classifier:
                 by_roots.setdefault(tuple(family.tree), []).append(family)
         self.names = [family.name for families in by_roots.values() for family in families]
         self._peers = [_Peers(catalogue, families) for families in by_roots.values()]
+        self._convert = catalogue.convert
         self._whole: dict[bytes, tuple[Outcome, ...]] = {}
         self._memo_bytes = 0
 
@@ -108,6 +109,11 @@ class Classifier:
             self._memo_bytes, self._whole = 0, {}
             for peers in self._peers:
                 peers.known = {}
+        if self._convert:
+            try:
+                fields = self._convert(fields)
+            except Exception as error:  # one document must never stop the stream
+                return (_unclassified(error),) * len(self.names)
         pieces = {root: _exact(value) for root, value in fields.items()}
         outcomes: tuple[Outcome, ...] = ()
         for peers in self._peers:
@@ -137,7 +143,11 @@ def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
         # A signal handler's exception is not the document's fault, and will not come again.
         if not _fails_again(family, untouched, type(error)):
             raise
-        return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
+        return _unclassified(error)
+
+
+def _unclassified(error: Exception) -> Outcome:
+    return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
 
 
 def _fails_again(family: Family, fields: dict[str, Any], kind: type[Exception]) -> bool:

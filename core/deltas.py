@@ -36,6 +36,8 @@ class Deltas:
         self._cells: defaultdict[tuple[str, str | None, int, str], Buckets] = defaultdict(dict)
         # When each (tenant, partition, family) last moved, even if another change moved it back.
         self.moved_at: dict[tuple[str, str | None, str], ClusterTime] = {}
+        # The tenants whose changes could not be counted, and are left out.
+        self.uncounted: set[str] = set()
 
     def add(
         self, tenant: str, partition: str | None, outcomes: Sequence[Outcome], weight: int

@@ -27,6 +27,7 @@ class _Hook(Generic[R]):
     def __init__(
         self, database: AnyDatabase, catalogue: Catalogue, config: Config | None = None
     ) -> None:
+        catalogue.require_writable()
         self.store = Store(database, catalogue, config, blocking=self._blocking)
         self._writes = Writes(self.store)
         self._recorder = Recorder(self.store)

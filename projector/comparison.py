@@ -10,12 +10,11 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.source.ranges import EVERYTHING, IdRange
 from truetally.source.recount import plan_scans, recount
+from truetally.store.mismatches import MAX_EVIDENCE
 from truetally.store.rows import StoredRows, describe, fits
 from truetally.store.store import Store
 
 Counts = dict[RowId, Buckets]
-
-MAX_EVIDENCE = 1_000
 
 
 class Superseded(Exception):

@@ -50,6 +50,8 @@ class Fold:
             # A reconcile under way mends damaged rows itself.
             if states[tenant].families[unstaged(family)].lifecycle is Lifecycle.FRESH:
                 self._invalidate(session, [tenant], "damaged", [unstaged(family)])
+        if uncounted := self._activity.deltas.uncounted:
+            self._invalidate(session, uncounted, "stages-failed", None)
         for tenant, family in applied.oversized:
             self._invalidate(session, [tenant], OVER_CAPACITY, [unstaged(family)])
         self._write_revisions(session, {row.tenant for row in rows})

@@ -15,6 +15,7 @@ from truetally.core.errors import (
     TruetallyError,
     UnsupportedFormat,
 )
+from truetally.core.tenant import NoTenant
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explain, is_lasting, is_outage
 from truetally.mongo.queries import SIMPLE, Document
@@ -153,6 +154,8 @@ def _after(tenants: list[str], last: str | None) -> list[str]:
 
 def all_tenants(store: Store) -> list[str]:
     tenant = store.catalogue.tenant
+    if isinstance(tenant, NoTenant):
+        return [tenant.text(None)]
     collection, path = (
         (store.source, tenant.path) if store.settings is None else (store.settings, "_id")
     )

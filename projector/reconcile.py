@@ -18,7 +18,6 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import is_snapshot_lost
 from truetally.mongo.queries import Document, Session
 from truetally.projector.comparison import (
-    MAX_EVIDENCE,
     Comparison,
     Counts,
     Superseded,
@@ -32,7 +31,7 @@ from truetally.source.footprints import tenant_filter
 from truetally.source.ranges import next_range
 from truetally.store import control, metrics, position, revisions, rows, tenants
 from truetally.store.controls import Controls, read_controls
-from truetally.store.mismatches import record_mismatch
+from truetally.store.mismatches import MAX_EVIDENCE, record_mismatch
 from truetally.store.recounts import Recount, read_recount
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY

@@ -13,7 +13,9 @@ from truetally.core.tenant import TenantId
 from truetally.core.times import format_time
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
+from truetally.reader import legacy
 from truetally.reader.bundle import Bundle
 from truetally.reader.export import Export, Format
 from truetally.reader.export_forms import ScopeNames
@@ -158,6 +160,22 @@ class AsyncReader:
         export = Export(self._tenants, name, caller, format, selections, checkpoint_id, history)
         return await self._snapshots.retrying(export.write)
 
+    async def compare(
+        self, tenant: TenantId, numbers: legacy.Numbers, *, caller: Caller, since: str | None = None
+    ) -> legacy.LegacyComparison:
+        """For an admin: the differences between a platform's own numbers and ours.
+
+        `since` is the `as_of` of an answer from before the platform calculated them.
+        """
+        name = await self.require_admin(tenant, caller)
+        given, start = legacy.checked(numbers, self.store.config), legacy.checked_time(since)
+        bundle = await self.query(name, list(given), caller=caller)
+        # A live answer does not know when the tenant last changed.
+        later = await self._snapshots.retrying(partial(self._tenants.current, name))
+        has_changed = start is not None and later.source_revision > start
+        with explained():
+            return await legacy.compare(self.store, name, given, bundle, has_changed)
+
     async def subscribe(
         self, tenant: TenantId, *, caller: Caller, after: str | None = None
     ) -> Subscription:
@@ -261,6 +279,7 @@ class Reader:
     history = _blocking(AsyncReader.history)
     checkpoint = _blocking(AsyncReader.checkpoint)
     export = _blocking(AsyncReader.export)
+    compare = _blocking(AsyncReader.compare)
     request_job = _blocking(AsyncReader.request_job)
     job = _blocking(AsyncReader.job)
     close = _blocking(AsyncReader.close)

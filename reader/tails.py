@@ -54,7 +54,10 @@ class StreamTail:
         if break_in(self._store, span):
             raise Unprovable(FallbackReason.SOURCE_CHANGED)
         with buffered.in_time():
-            return await read_activity(self._store, self._classifier, span, controls.tenant)
+            activity = await read_activity(self._store, self._classifier, span, controls.tenant)
+        if activity.deltas.uncounted:
+            raise Unprovable(FallbackReason.INCOMPATIBLE)
+        return activity
 
 
 class LedgerTail(NamedTuple):

@@ -23,7 +23,7 @@ from truetally.review.project import Project
 from truetally.review.recovery import OPERATIONS
 
 
-def _overview(project: Project) -> Iterator[Selection]:
+def overview(project: Project) -> Iterator[Selection]:
     for family in (DERIVED_SUMMARY, PROJECT_SCREENING, SEARCH_POPULATION):
         yield Selection(family.name, "project")
     for stage_id in project.stages:
@@ -57,7 +57,7 @@ CATALOGUE = Catalogue(
     ],
     authorize=authorize,
     flags=("tracking",),
-    overview=_overview,
+    overview=overview,
     page=Path(__file__).with_name("dashboard.js"),
     operations=OPERATIONS,
 )

@@ -5,7 +5,7 @@ cancel out must still be announced: somebody may have read the state between the
 """
 
 from collections.abc import Hashable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import zip_longest
 
 from pymongo.collection import Collection
@@ -13,6 +13,7 @@ from pymongo.collection import Collection
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier, Image
 from truetally.core.deltas import Change, Deltas
+from truetally.core.tenant import NoTenant
 from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Event, Span
 from truetally.mongo.driver import Driver
@@ -20,22 +21,21 @@ from truetally.mongo.ids import key_of
 from truetally.mongo.queries import SIMPLE, Document
 from truetally.mongo.watches import Watch
 from truetally.source.differences import Sides, both_sides
+from truetally.source.failures import StagesFailed, blaming_stages
 from truetally.source.footprints import image_expression, parse_image, tenant_filter
 from truetally.source.ranges import EVERYTHING, IdRange
+from truetally.source.stages import source_stages
 
 # More documents than this are classified away from an event loop.
 _FEW = 100
 
 
 def source_watch(catalogue: Catalogue) -> Watch:
-    paths = {path for family in catalogue.stored for path in family.footprint}
-    paths.update(filter(None, (catalogue.tenant.path, catalogue.partition)))
-    return Watch(
-        catalogue.collection,
-        frozenset(paths),
-        carries=(_written_tenant(catalogue),),
-        owner=catalogue.tenant.path,
-    )
+    paths, owner = source_stages(catalogue).reads, catalogue.tenant.path
+    if isinstance(catalogue.tenant, NoTenant):
+        return Watch(catalogue.collection, paths)
+    paths = None if paths is None else paths | {owner}
+    return Watch(catalogue.collection, paths, carries=(_written_tenant(catalogue),), owner=owner)
 
 
 def _written_tenant(catalogue: Catalogue) -> str:
@@ -50,24 +50,74 @@ async def count_changes(
     tenant: str | None = None,
     within: IdRange = EVERYTHING,
 ) -> Deltas:
-    """Of all tenants, or right only for the one named."""
+    """Of all tenants, or right only for the one named.
+
+    A document on which the catalogue's stages fail stops its own tenant alone. That one has no
+    deltas, and is listed in `uncounted`.
+    """
+    # Nothing is grouped, so only a range and the stages' comparisons need the simple collation.
+    collation = None if within == EVERYTHING and not catalogue.stages else SIMPLE
+
+    async def count(tenants: list[str] | None) -> Deltas:
+        selectors = [tenant_filter(catalogue, it) for it in tenants or ()]
+        chosen = [{"$match": {"$or": selectors}}] if selectors else []
+        return await _count(
+            collection, catalogue, classifier, span, [*chosen, *within.stages()], collation
+        )
+
+    async def failing_among(tenants: list[str]) -> set[str]:
+        with suppress(StagesFailed):
+            await count(tenants)
+            return set()
+        if len(tenants) == 1:
+            return set(tenants)
+        half = len(tenants) // 2
+        return await failing_among(tenants[:half]) | await failing_among(tenants[half:])
+
+    with suppress(StagesFailed):
+        return await count(None if tenant is None else [tenant])
+    tenants = await _tenants_in(collection, catalogue, span) if tenant is None else {tenant}
+    failing = await failing_among(sorted(tenants)) if tenants else set()
+    deltas = await count(sorted(tenants - failing)) if tenants - failing else Deltas(classifier)
+    deltas.uncounted = failing
+    return deltas
+
+
+async def _count(
+    collection: Collection[Document],
+    catalogue: Catalogue,
+    classifier: Classifier,
+    span: Span,
+    matches: list[Document],
+    collation: Document | None,
+) -> Deltas:
     stages = [
-        *([] if tenant is None else [{"$match": tenant_filter(catalogue, tenant)}]),
-        *within.stages(),
-        {"$replaceWith": {"id": "$_id", **image_expression(catalogue, "$", catalogue.tree)}},
+        *matches,
+        *source_stages(catalogue).stages,
+        {"$replaceWith": {"id": "$_id", **image_expression(catalogue, catalogue.tree)}},
     ]
-    # Nothing is grouped, so only a range needs the simple collation.
-    collation = None if within == EVERYTHING else SIMPLE
     counter, driver = _Counter(catalogue, classifier, span), Driver.of(collection)
-    async with aclosing(both_sides(collection, span, stages, collation)) as chunks:
-        async for sides in chunks:
-            if len(sides[0]) + len(sides[1]) <= _FEW:
-                counter.add(sides)
-            else:
-                await driver.compute(counter.add, sides)
+    with blaming_stages(catalogue):
+        async with aclosing(both_sides(collection, span, stages, collation)) as chunks:
+            async for sides in chunks:
+                if len(sides[0]) + len(sides[1]) <= _FEW:
+                    counter.add(sides)
+                else:
+                    await driver.compute(counter.add, sides)
     counter.note_passing_tenants()
     counter.deltas.flush()
     return counter.deltas
+
+
+async def _tenants_in(
+    collection: Collection[Document], catalogue: Catalogue, span: Span
+) -> set[str]:
+    """Those of the changed documents, before and after."""
+    stages, tenants = [{"$replaceWith": {"t": catalogue.tenant.expression}}], set[str | None]()
+    async with aclosing(both_sides(collection, span, stages)) as chunks:
+        async for before, after in chunks:
+            tenants.update(catalogue.tenant.of(it.get("t")) for it in (*before, *after))
+    return {tenant for tenant in tenants if tenant is not None}
 
 
 def last_unplaced(catalogue: Catalogue, span: Span) -> ClusterTime:
@@ -98,7 +148,7 @@ class _Counter:
         path, tenant_of = _written_tenant(self._catalogue), self._catalogue.tenant.of
         for events in filter(_has_several_states, self._histories.values()):
             for event in events:
-                if event.carried and (tenant := tenant_of(event.carried.get(path))) is not None:
+                if (tenant := tenant_of((event.carried or {}).get(path))) is not None:
                     self.deltas.touch(tenant, None, self._span.time_of(events[-1]))
 
     def _images(self, documents: list[Document]) -> dict[Hashable, list[Image]]:

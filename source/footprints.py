@@ -25,13 +25,13 @@ def _pruned_object(value: str, tree: Tree) -> Document:
     return {"$cond": [{"$eq": [{"$type": value}, "object"]}, fields, value]}
 
 
-def image_expression(catalogue: Catalogue, root: str, fields: Iterable[str]) -> Document:
-    """`root` is "$" for the current document, or a path that ends in a dot."""
-    image: Document = {"t": root + catalogue.tenant.path}
-    footprint = {name: pruned(root + name, catalogue.tree[name]) for name in fields}
+def image_expression(catalogue: Catalogue, fields: Iterable[str]) -> Document:
+    """For a document that has been through the catalogue's stages."""
+    image: Document = {"t": catalogue.tenant.expression}
+    footprint = {name: pruned(f"${name}", catalogue.tree[name]) for name in fields}
     # Sent twice, a large value would exceed the size of a document.
-    if (partition := catalogue.partition) and footprint.get(partition) != root + partition:
-        image["p"] = root + partition
+    if (partition := catalogue.partition) and footprint.get(partition) != f"${partition}":
+        image["p"] = f"${partition}"
     return {**image, "f": footprint} if footprint else image
 
 
@@ -46,4 +46,4 @@ def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
 
 
 def tenant_filter(catalogue: Catalogue, tenant: str) -> Document:
-    return {catalogue.tenant.path: catalogue.tenant.value(tenant)}
+    return catalogue.tenant.selector(tenant)

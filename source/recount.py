@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
+from uuid import UUID
 
 import bson
 from pymongo.collection import Collection
@@ -16,8 +17,10 @@ from truetally.core.keys import add_buckets, encode_partition, spell
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Driver, batches, maybe_await
 from truetally.mongo.queries import Document, snapshot_at
+from truetally.source.failures import blaming_stages
 from truetally.source.footprints import image_expression, image_parts, tenant_filter
 from truetally.source.ranges import EVERYTHING, IdRange
+from truetally.source.stages import source_stages
 
 MAX_EXAMPLES = 10
 _BATCH_SIZE = 2_000
@@ -79,7 +82,9 @@ class Tally:
             key = frozenset(faults), partition
             self._faulty[key] += count
             examples = self._examples.setdefault(key, [])
-            examples += ({"id": spell(it), "faults": faults} for it in ids or ())
+            examples += (
+                {"id": _spelled(self._catalogue, it), "faults": faults} for it in ids or ()
+            )
             del examples[MAX_EXAMPLES:]
 
     @property
@@ -111,6 +116,12 @@ class Tally:
         return sum(self._faulty[key] for key in keys), examples[:MAX_EXAMPLES]
 
 
+def _spelled(catalogue: Catalogue, document_id: object) -> str:
+    """A legacy UUID in the tenant's byte order, as the application would show it."""
+    is_alike = catalogue.tenant.type is UUID
+    return (is_alike and catalogue.tenant.of(document_id)) or spell(document_id)
+
+
 async def recount(
     collection: Collection[Document],
     catalogue: Catalogue,
@@ -124,13 +135,15 @@ async def recount(
     """The server groups for the next scan while this one's footprints are classified."""
 
     async def grouped(families: frozenset[str]) -> tuple[list[bytes], Any]:
-        image = image_expression(catalogue, "$", sorted(fields_of(catalogue, families)))
+        fields = fields_of(catalogue, families)
+        image = image_expression(catalogue, sorted(fields))
         group: Document = {"_id": image, "count": {"$sum": 1}}
         if with_ids:
             group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
         pipeline = [
             {"$match": tenant_filter(catalogue, tenant)},
             *within.stages(),
+            *source_stages(catalogue, fields).stages,
             {"$group": group},
         ]
         options = {"allowDiskUse": True, "batchSize": _BATCH_SIZE, **snapshot_at(at)}
@@ -140,10 +153,11 @@ async def recount(
 
     tallies = [Tally(catalogue, tenant, families) for families in scans]
     driver, remaining = Driver.of(collection), iter(tallies)
-    async with aclosing(driver.one_ahead(map(grouped, scans))) as cursors:
-        async for first, cursor in cursors:
-            tally = next(remaining)
-            await driver.compute(tally.add_groups, b"".join(first))
-            async for [batch] in batches(cursor, 1):
-                await driver.compute(tally.add_groups, batch)
+    with blaming_stages(catalogue):
+        async with aclosing(driver.one_ahead(map(grouped, scans))) as cursors:
+            async for first, cursor in cursors:
+                tally = next(remaining)
+                await driver.compute(tally.add_groups, b"".join(first))
+                async for [batch] in batches(cursor, 1):
+                    await driver.compute(tally.add_groups, batch)
     return tallies

@@ -103,6 +103,9 @@ async def read_activity(
     for (owner, partition, family), time in deltas.moved_at.items():
         updates[owner].moved_at[partition, family] = time
     fleet_changed_at = max(last_unplaced(store.catalogue, span), _add_signals(store, span, updates))
+    for owner in deltas.uncounted:
+        # So that nothing cached is carried past the span.
+        updates[owner].controls_changed_at = span.through
     return Activity(deltas, dict(updates), fleet_changed_at)
 
 

@@ -1,6 +1,6 @@
 """Everything about one tenant other than its counts, read in one snapshot."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from truetally.core.keys import digest, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle, worst
 from truetally.core.times import ClusterTime
 from truetally.mongo.queries import Document, read_at
+from truetally.source.settings import parsed, through_stages
 from truetally.store.control import Build, check_format, fleet_changed_at
 from truetally.store.position import Position, with_position
 from truetally.store.store import Store
@@ -51,13 +52,7 @@ class Controls:
             return None
         if self.settings_document is None:
             raise StatisticsUnavailable()
-        try:
-            settings = declared.parse(self.settings_document)
-        except Exception as error:  # the catalogue's own code, on another program's document
-            raise InvalidSettings(
-                f"The document {self.tenant!r} in {declared.collection} cannot be read "
-                f"({error}). Correct it."
-            ) from error
+        settings = parsed(declared, self.tenant, self.settings_document)
         if declared.deleted(settings):
             raise StatisticsUnavailable()
         return settings
@@ -114,15 +109,24 @@ class Controls:
 
 
 async def read_controls(store: Store, tenant: str, at: ClusterTime) -> Controls:
-    parts = [("tenant", store.tenants, tenant), ("revisions", store.revisions, tenant)]
-    if store.settings is not None:
-        parts.append(("settings", store.settings, store.catalogue.tenant.value(tenant)))
-    pipeline: list[Document] = [{"$project": {"document": "$$ROOT"}}]
-    for role, collection, key in parts:
-        tagged = [{"$match": {"_id": key}}, {"$project": {"_id": role, "document": "$$ROOT"}}]
-        pipeline.append({"$unionWith": {"coll": collection.name, "pipeline": tagged}})
-    pipeline.append(with_position({"_id": POSITION_ROLE, "document": "$$ROOT"}))
-    found = await read_at(store.control, pipeline, at)
+    def one(role: str, collection: str, key: object, stages: Sequence[Document] = ()) -> Document:
+        tagged = {"$project": {"_id": role, "document": "$$ROOT"}}
+        pipeline = [{"$match": {"_id": key}}, *stages, tagged]
+        return {"$unionWith": {"coll": collection, "pipeline": pipeline}}
+
+    async def read(stages: list[Document]) -> list[Document]:
+        pipeline = [
+            {"$project": {"document": "$$ROOT"}},
+            one("tenant", store.tenants.name, tenant),
+            one("revisions", store.revisions.name, tenant),
+            with_position({"_id": POSITION_ROLE, "document": "$$ROOT"}),
+        ]
+        if store.settings is not None:
+            key = store.catalogue.tenant.value(tenant)
+            pipeline.append(one("settings", store.settings.name, key, stages))
+        return await read_at(store.control, pipeline, at)
+
+    found = await through_stages(store.catalogue, read)
     return Controls(store, tenant, {it["_id"]: it["document"] for it in found})
 
 

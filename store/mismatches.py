@@ -1,4 +1,4 @@
-"""The evidence of stored counts that were found wrong."""
+"""The evidence of stored counts that were found wrong, or that differ from a platform's own."""
 
 from datetime import UTC, datetime
 
@@ -6,6 +6,8 @@ from truetally.core.times import ClusterTime, format_time
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session
 from truetally.store.store import Store
+
+MAX_EVIDENCE = 1_000
 
 
 async def record_mismatch(

@@ -7,6 +7,7 @@ from pymongo.errors import DuplicateKeyError, OperationFailure
 from truetally.core.errors import (
     UnsupportedServer,
 )
+from truetally.core.tenant import NoTenant
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.failures import NEEDS_REPLICA_SET, Code
 from truetally.mongo.queries import SIMPLE, Document, listed
@@ -51,8 +52,11 @@ def control_documents(store: Store) -> list[Document]:
 
 def source_indexes(store: Store) -> list[Document]:
     """Two, since an index over both fields would refuse a document with an array in each."""
-    catalogue, keys = store.catalogue, {"by_tenant": {store.catalogue.tenant.path: 1, "_id": 1}}
-    if catalogue.partition:
+    catalogue, keys = store.catalogue, {}
+    if not isinstance(catalogue.tenant, NoTenant):
+        keys["by_tenant"] = {catalogue.tenant.path: 1, "_id": 1}
+    # Only operations look documents up by their partition.
+    if catalogue.partition and not catalogue.read_only:
         keys["by_partition"] = {catalogue.partition: 1}
     return [
         {"name": store.prefix + it, "key": key, "collation": SIMPLE} for it, key in keys.items()

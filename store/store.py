@@ -17,6 +17,7 @@ from truetally.mongo.driver import Driver
 from truetally.mongo.queries import Document
 from truetally.mongo.topology import Topology, detect
 from truetally.mongo.transactions import Transactions
+from truetally.source.stages import check_stages
 from truetally.store import metrics
 from truetally.store.config import Config
 
@@ -83,6 +84,12 @@ class Store(DatabaseStore):
         blocking: bool = True,
     ) -> None:
         super().__init__(database, config, blocking=blocking)
+        check_stages(catalogue)
+        if catalogue.read_only and self.config.writers == "declared":
+            raise InvalidConfiguration(
+                f"Other programs write what {catalogue.name} counts, and leave no ledger entries. "
+                "Set `writers` to `any`."
+            )
         self.catalogue = catalogue
         self.prefix = self.config.prefix or f"truetally_{catalogue.name}_"
         self.source = self.database[catalogue.collection]

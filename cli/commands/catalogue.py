@@ -2,6 +2,7 @@ import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.output import say
+from truetally.core.tenant import NoTenant
 
 
 @click.group()
@@ -28,7 +29,9 @@ def show(app: App) -> None:
     ]
 
     def for_people() -> None:
-        say(f"{declared.name}: {declared.collection}, counted per {declared.tenant.path}")
+        is_whole = isinstance(declared.tenant, NoTenant)
+        how = "as a whole" if is_whole else f"per {declared.tenant.path}"
+        say(f"{declared.name}: {declared.collection}, counted {how}")
         for metric in metrics:
             say()
             say(f"{metric['metric']}@{metric['scope']}")

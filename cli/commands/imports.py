@@ -69,6 +69,7 @@ def import_file(app: App, project: str, file: Path, **options: Any) -> None:
     FILE is a table or workbook, RIS, the text export of PubMed, Ovid or Web of Science, EndNote or
     PubMed XML, or JSON Lines.
     """
+    app.catalogue.require_writable()
     options["choices"] = _take_choices(options)
     with _reading("Reading", file) as advance:
         if is_review(app):

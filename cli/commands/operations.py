@@ -28,6 +28,7 @@ def is_review(app: App) -> bool:
 
 
 def require_review(app: App, command: str) -> None:
+    app.catalogue.require_writable()
     if not is_review(app):
         raise InvalidCatalogue(
             f"`{command}` belongs to the systematic-review catalogue, and this is "

@@ -53,7 +53,9 @@ def as_stored(store: Store, value: Any, what: str) -> Any:
 def owned_by(store: Store, record: Document) -> Document:
     """The filter for the documents of the operation's tenant, and of its partition if any."""
     catalogue = store.catalogue
-    selector = {catalogue.tenant.path: _exactly(catalogue.tenant.value(record["tenant"]))}
+    selector = {
+        path: _exactly(it) for path, it in catalogue.tenant.selector(record["tenant"]).items()
+    }
     if catalogue.partition and record["partition"] is not None:
         selector[catalogue.partition] = _exactly(record["partition"])
     return selector

@@ -71,7 +71,7 @@ def _fill(
 ) -> None:
     catalogue = store.catalogue
     places = [
-        (catalogue.tenant.path.split("."), catalogue.tenant.value(tenant)),
+        *((path.split("."), it) for path, it in catalogue.tenant.selector(tenant).items()),
         (str(catalogue.partition).split("."), partition),
     ]
     for number, given in enumerate(documents, 1):

@@ -203,13 +203,18 @@ class Operations:
         An import can start at any time: fetch and use it in one transaction or snapshot session.
         """
         store, catalogue, name = self.store, self.store.catalogue, self._text(tenant)
+        if catalogue.stages:
+            raise InvalidCommand(
+                f"No filter can name what {catalogue.name} counts, since its stages decide that. "
+                "Filter by the stored fields."
+            )
         hidden = (store.tenants.find_one({"_id": name}, session=session) or {}).get("hidden", [])
         if catalogue.settings:
             settings = read_settings(store, name, session)
             if settings is None or catalogue.settings.deleted(settings):
                 return {catalogue.tenant.path: {"$in": []}}
             hidden.extend(catalogue.settings.hidden(settings))
-        selector = {catalogue.tenant.path: catalogue.tenant.value(name)}
+        selector = catalogue.tenant.selector(name)
         if catalogue.partition:
             selector[catalogue.partition] = {"$nin": spelled_alike(hidden)}
         return selector

@@ -68,6 +68,8 @@ class Runner:
     def claimed(self, wanted: Claim) -> Iterator[Worker]:
         """The worker's record is finished already if the operation is a repeat."""
         store = self._store
+        if wanted.kind not in (FENCE, REWRITE, PURGE):
+            store.catalogue.require_writable()
         run_sync(require_format(store))
         store.catalogue.tenant.value(wanted.tenant)
         begin = partial(self.procedure(wanted.kind).begin, store)

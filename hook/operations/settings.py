@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from truetally.core.errors import InvalidSettings
+from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Session
+from truetally.source.settings import find_settings, parsed
 from truetally.store.store import Store
 
 
@@ -12,11 +13,5 @@ def read_settings(store: Store, tenant: str, session: Session) -> Any:
     declared = store.catalogue.settings
     if declared is None or store.settings is None:
         return None
-    found = store.settings.find_one({"_id": store.catalogue.tenant.value(tenant)}, session=session)
-    try:
-        return None if found is None else declared.parse(found)
-    except (ValueError, TypeError, KeyError) as error:
-        raise InvalidSettings(
-            f"The document {tenant!r} in {declared.collection} cannot be read ({error}). "
-            "Correct it."
-        ) from error
+    found = run_sync(find_settings(store.settings, store.catalogue, [tenant], session))
+    return parsed(declared, tenant, found[0]) if found else None

@@ -8,7 +8,9 @@ from truetally.core.classifier import UNCLASSIFIED_ROW
 from truetally.core.deltas import TOTAL, RowId
 from truetally.core.errors import InvalidSettings
 from truetally.core.lifecycle import Lifecycle, worst
-from truetally.mongo.queries import SIMPLE, Document
+from truetally.mongo.driver import run_sync
+from truetally.mongo.queries import Document
+from truetally.source.settings import find_settings
 from truetally.store.controls import Controls
 from truetally.store.rows import buckets_of, document_id, row_id
 from truetally.store.store import Store
@@ -38,7 +40,7 @@ def _known_tenants(store: Store) -> list[str]:
     if store.settings is None:
         return sorted(document["_id"] for document in store.tenants.find({}, {"_id": 1}))
     names = (store.catalogue.tenant.of(it["_id"]) for it in store.settings.find({}, {"_id": 1}))
-    return sorted(name for name in names if name is not None)
+    return sorted({name for name in names if name is not None})
 
 
 def _controls(store: Store, shared: Document, names: Sequence[str]) -> Iterator[Controls]:
@@ -47,8 +49,7 @@ def _controls(store: Store, shared: Document, names: Sequence[str]) -> Iterator[
     for document in store.tenants.find({"_id": {"$in": list(names)}}):
         parts[document["_id"]]["tenant"] = document
     if store.settings is not None:
-        selector = {"_id": {"$in": [tenant.value(name) for name in names]}}
-        for document in store.settings.find(selector, collation=SIMPLE):
+        for document in run_sync(find_settings(store.settings, store.catalogue, names)):
             parts[tenant.of(document["_id"])]["settings"] = document
     return (Controls(store, name, {**shared, **parts[name]}) for name in names)
 

@@ -63,6 +63,7 @@ def _reader(store: Store) -> Iterator[Grant]:
 
 def _requester(store: Store) -> Iterator[Grant]:
     yield from _own(store, _UPSERT, "jobs", "operations", "tenants", "ledger")
+    yield from _own(store, ("insert",), "mismatches")
 
 
 def _writer(store: Store) -> Iterator[Grant]:
@@ -90,6 +91,8 @@ def _own(store: Store, actions: Iterable[str], *names: str) -> Iterator[Grant]:
 
 
 def _users_data(store: Store, actions: Iterable[str]) -> Iterator[Grant]:
+    if store.catalogue.read_only:
+        actions = [it for it in actions if it not in ("insert", "update", "remove")]
     collections = (it for it in (store.source, store.settings) if it is not None)
     return (((store.database.name, it.name), actions) for it in collections)
 

@@ -15,7 +15,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import TruetallyError
 from truetally.mongo.connection import connect_async
 from truetally.reader.reader import AsyncReader
-from truetally.reader.sidecar import fences, pages, routes
+from truetally.reader.sidecar import comparisons, fences, pages, routes
 from truetally.reader.sidecar.events import Streams
 from truetally.reader.sidecar.gate import Gate
 from truetally.reader.sidecar.responses import handle_error
@@ -73,7 +73,7 @@ class Sidecar:
         )
         api.state.reader, api.state.streams = self._reader, self._streams
         public = pages.probes(self._reader.store), pages.dashboard(catalogue.page)
-        for router in (routes.router, fences.router, *public):
+        for router in (routes.router, comparisons.router, fences.router, *public):
             api.include_router(router)
         return api
 

@@ -47,6 +47,12 @@ def test_the_orders_walk_through_runs(uri):
     assert "Materialized" in output and "paid.revenue_cents" in output and "InParity" in output
 
 
+def test_the_existing_platform_walk_through_runs(uri):
+    output = run(["bash", "-ec", examples("existing-platform", "sh")], uri)
+    assert "Materialized" in output and "InParity" in output
+    assert run([sys.executable, "-c", examples("existing-platform", "python")], uri) == ""
+
+
 def test_every_error_and_fallback_reason_is_listed():
     reference = page("errors")
     for error in errors.TruetallyError.__subclasses__():

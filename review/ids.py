@@ -1,0 +1,49 @@
+"""Spells a platform's ids as text. MongoDB has no expression for that with legacy UUIDs."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from bson import Binary
+
+from truetally.core import Tenant
+
+_IN_ENTRIES = ("member_id", "stage_id", "question_id")
+_IN_SETTINGS = frozenset({"_id", "id", "investigator_id", "questions", "system_questions"})
+
+
+class Ids:
+    def __init__(self, kind: Tenant) -> None:
+        self._kind = kind
+
+    def in_study(self, footprint: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: list(map(self._in_entry, value)) if type(value) is list else self._spell(value)
+            for name, value in footprint.items()
+        }
+
+    def in_project(self, document: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._in_setting(name, value) for name, value in document.items()}
+
+    def _in_entry(self, entry: Any) -> Any:
+        if type(entry) is not dict:
+            return entry
+        return entry | {name: self._spell(entry[name]) for name in _IN_ENTRIES if name in entry}
+
+    def _in_setting(self, name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._in_setting(name, item) for item in value]
+        if isinstance(value, Mapping):
+            return self.in_project(value)
+        return self._spell(value) if name in _IN_SETTINGS else value
+
+    def _spell(self, value: object) -> object:
+        """A value of another type stays as it is, for its reader to refuse."""
+        if type(value) is Binary:
+            return _spell_binary(self._kind, value[:], value.subtype) or value
+        return self._kind.of(value) or value
+
+
+@lru_cache(maxsize=1 << 14)
+def _spell_binary(kind: Tenant, data: bytes, subtype: int) -> str | None:
+    return kind.of(Binary(data, subtype))
