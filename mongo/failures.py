@@ -100,6 +100,12 @@ def is_stream_lost(error: BaseException) -> bool:
     return code_of(error) in _STREAM_LOST
 
 
+def is_unexplained(error: BaseException) -> bool:
+    """Neither an outage, a conflict nor a refusal, so it may well come again at the same place."""
+    is_known = is_outage(error) or is_transient(error) or is_denied(error)
+    return not is_known and not isinstance(error, TruetallyError)
+
+
 def is_too_large(error: BaseException) -> bool:
     return code_of(error) in _TOO_LARGE
 

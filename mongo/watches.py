@@ -1,6 +1,5 @@
 """Which change events the server sends, and the little that is left of each."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,8 +12,7 @@ _HARMLESS = (
     *("createIndexes", "dropIndexes", "startIndexBuild", "commitIndexBuild", "abortIndexBuild"),
     *("shardCollection", "refineCollectionShardKey", "modify"),
 )
-# Beyond this the server could refuse the pattern. Top-level names then stand for their paths.
-_MAX_PATTERN = 8_000
+_AFTER_ROOT = {"$slice": ["$$names", 1, 200]}
 _UPDATED_PATHS = {
     "$concatArrays": [
         {
@@ -97,26 +95,24 @@ def _without_idle_updates(watches: Sequence[Watch]) -> list[Document]:
 
 
 def _updates(paths: set[str]) -> Document:
-    """Whether the event is an update of one of the paths, of a part of one, or of a parent."""
-    pattern = touching(paths)
-    if len(pattern) > _MAX_PATTERN:
-        pattern = touching({path.partition(".")[0] for path in paths})
-    matches = {
-        "$regexMatch": {"input": "$$this", "regex": pattern if len(pattern) <= _MAX_PATTERN else ""}
+    """Whether the event is an update that may change the value at one of the paths.
+
+    Paths are compared by their first two names, leaving out positions in arrays. A regular
+    expression would fail on a name that is not valid UTF-8, and so end the stream.
+    """
+    split = [path.split(".") for path in paths]
+    whole = {names[0] for names in split if len(names) == 1 or names[1][0].isdigit()}
+    parts = {tuple(names[:2]) for names in split if names[0] not in whole}
+    is_name = {"$or": [{"$lt": ["$$this", "0"]}, {"$gte": ["$$this", ":"]}]}
+    first_two = {
+        "$concatArrays": [
+            ["$$root"],
+            {"$filter": {"input": _AFTER_ROOT, "cond": is_name, "limit": 1}},
+        ]
     }
-    touched = {"$anyElementTrue": [{"$map": {"input": _UPDATED_PATHS, "in": matches}}]}
+    touches_part = {"$in": [first_two, {"$literal": sorted({*parts, *(it[:1] for it in parts)})}]}
+    touches = {"$or": [{"$in": ["$$root", {"$literal": sorted(whole)}]}, touches_part]}
+    of_names = {"$let": {"vars": {"root": {"$first": "$$names"}}, "in": touches}}
+    of_path = {"$let": {"vars": {"names": {"$split": ["$$this", "."]}}, "in": of_names}}
+    touched = {"$anyElementTrue": [{"$map": {"input": _UPDATED_PATHS, "in": of_path}}]}
     return {"$cond": [{"$eq": ["$operationType", "update"]}, touched, False]}
-
-
-def touching(paths: Iterable[str]) -> str:
-    """A pattern for the updated paths that can change the value at one of `paths`."""
-    return (
-        "^(?:" + ("|".join(sorted({_touching(path.split(".")) for path in paths})) or "(?!)") + ")"
-    )
-
-
-def _touching(names: list[str]) -> str:
-    # After a number, which may be a position that an update shifts, anything counts.
-    if len(names) == 1 or names[1].isdecimal():
-        return re.escape(names[0]) + r"(?:\.|$)"
-    return re.escape(names[0]) + rf"(?:\.\d+)*(?:$|\.{_touching(names[1:])})"

@@ -31,7 +31,7 @@ class Fold:
         self._activity = run_sync(read_activity(store, classifier, span))
         self._tenants = self._activity.updates.keys()
         self._rows = self._activity.deltas.stored()
-        if self._rows:
+        if self._tenants:
             self._rows |= self._staged_rows(classifier)
 
     def write(self, session: Session) -> None:

@@ -14,11 +14,10 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Event, Span, span_of
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import (
-    is_denied,
     is_outage,
     is_snapshot_lost,
     is_too_large,
-    is_transient,
+    is_unexplained,
 )
 from truetally.mongo.queries import Document, Session
 from truetally.mongo.topology import Window
@@ -32,7 +31,7 @@ from truetally.store import metrics, position
 log = logging.getLogger("truetally.projector")
 
 # A fold that fails this often in a row, for no known reason, is replaced by a recount.
-_TRIES = 5
+TRIES = 5
 _ENDS_TERM = (LeaseLost, NotInitialised, UnsupportedFormat)
 
 
@@ -169,15 +168,10 @@ class Folder:
             return "snapshot-too-old"
         if is_too_large(error):
             return "transaction-too-large"
-        if (
-            isinstance(error, TruetallyError)
-            or is_outage(error)
-            or is_transient(error)
-            or is_denied(error)
-        ):
+        if not is_unexplained(error):
             return None
         self._failures[projection.key] += 1
-        if self._failures[projection.key] < _TRIES:
+        if self._failures[projection.key] < TRIES:
             return None
         log.warning("the stream cannot be folded from here", exc_info=error)
         return "stream-stalled"

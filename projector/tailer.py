@@ -2,14 +2,18 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Sequence
 
-from truetally.core.times import SECOND
+from pymongo.errors import OperationFailure
+
+from truetally.core.times import SECOND, ClusterTime
 from truetally.mongo.changes import EVENT_BYTES, Event, events_between
 from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import is_unexplained
 from truetally.mongo.topology import Window
-from truetally.projector.folder import Folder, Reopen
+from truetally.projector.folder import TRIES, Folder, Reopen
 from truetally.projector.health import Health
 from truetally.projector.projection import Definitions
 from truetally.projector.term import Term
@@ -37,6 +41,7 @@ class Tailer:
         self._list_watches = [watch for it in definitions for watch in it.list_watches]
         self._is_sharded = False
         self._hurried_at = 0.0
+        self._failures: Counter[ClusterTime] = Counter()
 
     def run(self) -> None:
         """Returns when the stream must be opened again."""
@@ -53,10 +58,20 @@ class Tailer:
             self._follow(cursor)
         except StreamBroken as broken:
             folder.start_over_through(cursor.through, broken.cause)
+        except OperationFailure as error:
+            if not self._is_stalled(cursor.through, error):
+                raise
+            folder.start_over_through(cursor.through, "stream-stalled")
         except Reopen:
             log.debug("opening the stream again")
         finally:
             run_sync(cursor.close())
+
+    def _is_stalled(self, at: ClusterTime, error: OperationFailure) -> bool:
+        """Whether the server keeps failing to give the event after this time."""
+        if is_unexplained(error):
+            self._failures = Counter({at: self._failures[at] + 1})
+        return self._failures[at] > TRIES
 
     def _follow(self, cursor: Cursor) -> None:
         term, config = self._term, self._config

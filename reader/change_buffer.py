@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pymongo
-from pymongo.errors import PyMongoError
+from pymongo.errors import OperationFailure, PyMongoError
 
 from truetally.core.errors import UnsupportedServer
 from truetally.core.lifecycle import FallbackReason, Unprovable
@@ -19,7 +19,7 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.changes import EVENT_BYTES, Event, Span, span_of
 from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import Gate
-from truetally.mongo.failures import is_denied, is_snapshot_lost
+from truetally.mongo.failures import is_denied, is_snapshot_lost, is_unexplained
 from truetally.mongo.topology import Topology, Window
 from truetally.mongo.watches import Watch
 from truetally.reader.coalescer import Coalescer
@@ -107,17 +107,19 @@ class ChangeBuffer:
         if time.monotonic() < self._refused_until:
             raise Unprovable(FallbackReason.STREAM_UNAVAILABLE)
         deadline = time.monotonic() + self._store.config.catch_up_seconds
-        try:
+        # The second try has a new cursor.
+        for _ in range(2):
             try:
                 return await self._advance(watches, deadline)
             except StreamBroken:
-                return await self._advance(watches, deadline)
-        except (StreamBroken, UnsupportedServer, PyMongoError) as error:
-            if isinstance(error, PyMongoError) and not is_denied(error):
-                raise
-            if not isinstance(error, StreamBroken):
-                self._refused_until = time.monotonic() + _REFUSED_SECONDS
-            raise Unprovable(FallbackReason.STREAM_UNAVAILABLE) from error
+                continue
+            except (UnsupportedServer, OperationFailure) as error:
+                if isinstance(error, UnsupportedServer) or is_denied(error):
+                    self._refused_until = time.monotonic() + _REFUSED_SECONDS
+                    break
+                if not is_unexplained(error) or error.timeout:
+                    raise
+        raise Unprovable(FallbackReason.STREAM_UNAVAILABLE)
 
     async def _advance(
         self, watches: Mapping[str, Sequence[Watch]], deadline: float

@@ -124,3 +124,23 @@ def test_a_family_that_outgrows_its_rows_does_not_hold_up_the_others(make_world)
     assert reports["project-screening"]["reason"] == "StatisticsScopeCapacityExceeded"
     world.stored(selections=["search-population@project"])
     assert_cleared_up(world)
+
+
+def test_changes_that_cancel_out_across_the_frontier_count_once(world, monkeypatch):
+    world.add_project(studies=12, enable=False)
+    world.raw_vote("p1-0")
+    count_next_range, ranges = ranged_recount.RangedRecount._count_next_range, []
+
+    def swap(session):
+        world.studies.update_one({"_id": "p1-0"}, {"$unset": {"screenings": ""}}, session=session)
+        world.raw_vote("p1-9", session=session)
+
+    def swap_after_the_first(recount):
+        ranges.append(count_next_range(recount))
+        if len(ranges) == 1:
+            tools.in_transaction(world, swap)
+        return ranges[-1]
+
+    monkeypatch.setattr(ranged_recount.RangedRecount, "_count_next_range", swap_after_the_first)
+    world.admin.enable("p1")
+    assert len(ranges) > 2 and world.stored()[SCREENING]["started"] == 1

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.proxy import Proxy
-from tests.support.tools import Tap
+from tests.support.tools import TAPPED, Tap, failing
 from tests.support.world import SCREENING, eventually, vote
 from truetally.core import Catalogue, Count, Family, Tenant
 from truetally.mongo.connection import connect
@@ -174,3 +174,16 @@ def test_a_project_over_capacity_is_not_recounted_for_every_write(make_world):
         assert tools.metric("rebuild_seconds_count") - recounts <= doublings + 1
         world.studies.update_many({}, {"$unset": {"screenings": ""}})
         world.await_stored()
+
+
+def test_a_stream_that_always_fails_makes_reads_live_and_is_replaced_by_a_recount(world):
+    world.add_project(studies=2)
+    world.raw_vote("p1-0")
+    parts = Tap(world).parts
+    stream = {"namespace": f"{world.database.name}.$cmd.aggregate", "errorCode": 51156}
+    with failing(world, TAPPED, ["getMore"], **stream), Reader(*parts) as reader:
+        assert world.check(reader=reader).fallback_reason == "StreamUnavailable"
+        with Projector(*parts).running():
+            eventually(lambda: tools.cause(world) == "stream-stalled")
+    with world.projector():
+        assert world.await_stored()[SCREENING]["started"] == 1

@@ -249,3 +249,17 @@ def test_settings_code_that_raises_for_one_tenant_holds_up_no_other(database):
     with Projector(database, catalogue).running(), Reader(database, catalogue) as reader:
         eventually(lambda: reader.query("b", caller=SYSTEM).read_source == "Materialized")
         assert reader.query("b", caller=SYSTEM)["count@all"] == {"n": 1}
+
+
+@pytest.mark.parametrize("path", ["<bad>", "screenings.0.<bad>", "a\nb", "x" * 100_000], ids=len)
+def test_no_name_of_an_updated_field_stops_the_stream(world, path):
+    world.add_project(studies=1)
+    world.raw_vote("p1-0")
+    eras = tools.eras(world)
+    world.studies.update_one({}, {"$set": {"padding": "x" * 200_000}})
+    for change in ({path: 1}, {path: 2, "search_id": "x2"}):
+        world.studies.update_one({}, {"$set": spliced(change)})
+        assert world.reader.query("p1", caller=SYSTEM).read_source == "Materialized"
+    with world.projector():
+        world.await_fold()
+    assert tools.eras(world) == eras
