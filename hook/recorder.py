@@ -1,8 +1,9 @@
 """Commits a source write and its ledger entry together, once per operation id."""
 
 import time
-from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import bson
 from pymongo.errors import (
@@ -25,14 +26,14 @@ from truetally.core.errors import (
     TruetallyError,
 )
 from truetally.core.footprint import CODEC
+from truetally.hook import interruptions
 from truetally.hook.operation import Operation, Receipt, content_digest, revision_of
 from truetally.hook.writes import Write, Written
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.failures import code_of, explain
 from truetally.mongo.queries import Document, Session, find_one
-from truetally.store import metrics
-from truetally.store.ledger import new_entry
-from truetally.store.receipts import is_past_horizon
+from truetally.store import ledger, metrics
+from truetally.store.receipts import StoredReceipt, find_receipt, is_past_horizon
 from truetally.store.schema import require_format
 from truetally.store.store import Store
 from truetally.store.transactions import transact
@@ -42,22 +43,39 @@ from truetally.store.transactions import transact
 _BAD_CHANGE = {2, 9, 14, 15, 28, 40, 52, 56, 66, 121, 10334, 17419}
 
 
+@dataclass(slots=True)
+class _Request:
+    write: Write
+    operation: Operation
+    digest: str
+    # The caller gave no operation, and so cannot repeat it.
+    is_anonymous: bool
+    # The source may have changed in the transaction, with no entry yet.
+    is_half_done: bool = False
+
+
 class Recorder:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._classifier = Classifier(store.catalogue)
-        self._is_checked = False
+        # None until the first write has checked the set-up.
+        self._appends_together: bool | None = None
 
     async def record(
         self, write: Write, given: Operation | str | None, session: Session | None
     ) -> Receipt:
-        started = time.perf_counter()
+        started, store = time.perf_counter(), self._store
+        operation = Operation() if given is None else given
+        if not isinstance(operation, Operation):
+            operation = Operation(operation)
+        digest = content_digest({"kind": write.kind, **write.content}, store.caller_codec)
+        request = _Request(write, operation, digest, is_anonymous=given is None)
         is_joined = session is not None and session.in_transaction
         try:
-            if not self._is_checked:
-                await require_format(self._store)
-                self._is_checked = True
-            receipt = await self._once(write, given, session, is_joined)
+            if self._appends_together is None:
+                await require_format(store)
+                self._appends_together = await ledger.can_append_together(store)
+            receipt = await (self._join if is_joined else self._transact)(request, session)
         except (PyMongoError, DocumentTooLarge) as error:
             if refusal := _refusal(error):
                 raise refusal from error
@@ -68,36 +86,58 @@ class Recorder:
         metrics.HOOK_SECONDS.observe(time.perf_counter() - started)
         return receipt
 
-    async def _once(
-        self, write: Write, given: Operation | str | None, session: Session, is_joined: bool
-    ) -> Receipt:
-        operation = Operation() if given is None else given
-        if not isinstance(operation, Operation):
-            operation = Operation(operation)
-        digest = content_digest({"kind": write.kind, **write.content}, self._store.caller_codec)
-
-        identity: Document = {"digest": digest, **({"anonymous": True} if given is None else {})}
-
-        async def write_now(session: Session) -> Receipt:
-            return await self._write(write, operation, identity, session)
-
-        async def replay_or_write(session: Session) -> Receipt:
-            return await self._replay(operation, digest, session) or await write_now(session)
-
-        if is_joined:
-            # A duplicate key would abort the caller's transaction, so look first.
-            return await (write_now if given is None else replay_or_write)(session)
+    async def _join(self, request: _Request, session: Session) -> Receipt:
         try:
-            return await transact(self._store, write_now, session)
+            # A duplicate key would abort the caller's transaction, so look first.
+            return await self._replay_or_write(request, session)
+        except BaseException as error:
+            # The caller may catch this and commit. After the server's own error it cannot.
+            if request.is_half_done and not isinstance(error, OperationFailure):
+                await interruptions.spoil_callers_transaction(self._store, session)
+            raise
+
+    async def _transact(self, request: _Request, given: Session | None) -> Receipt:
+        session = self._store.client.start_session() if given is None else given
+        is_reusable = True
+        try:
+            return await self._write_or_replay(request, session)
+        except BaseException as error:
+            if interruptions.is_interruption(error):
+                # A command of its may still be on its way, so it stays out of the driver's pool.
+                is_reusable = False
+                await interruptions.end_own_transaction(self._store, session)
+            raise
+        finally:
+            if given is None and is_reusable:
+                await maybe_await(session.end_session())
+
+    async def _write_or_replay(self, request: _Request, session: Session) -> Receipt:
+        store = self._store
+        try:
+            return await transact(store, partial(self._write, request), session)
         except (OperationFailure, TruetallyError) as error:
             # Repeats are rare, so the receipt is looked up only once the write has failed.
-            if given is None or isinstance(error, CommitUnknown):
+            if request.is_anonymous or isinstance(error, CommitUnknown):
                 raise
-            return await transact(self._store, replay_or_write, session)
+            return await transact(store, partial(self._replay_or_write, request), session)
 
-    async def _write(
-        self, write: Write, operation: Operation, identity: Document, session: Session
-    ) -> Receipt:
+    async def _replay_or_write(self, request: _Request, session: Session) -> Receipt:
+        store, key = self._store, request.operation.id
+        first = None if request.is_anonymous else await find_receipt(store, key, session)
+        if first is None:
+            return await self._write(request, session)
+        if first.digest == request.digest:
+            metrics.DUPLICATES.inc()
+            return self._receipt(first, replayed=True)
+        metrics.CONFLICTS.labels("operation").inc()
+        await ledger.note_conflict(store, key, request.digest, first.tenants)
+        raise OperationConflict(
+            f"The operation {key!r} was already used for a different change. "
+            "Nothing was written. Give this change its own id."
+        )
+
+    async def _write(self, request: _Request, session: Session) -> Receipt:
+        write, operation = request.write, request.operation
         selector = {"_id": {"$eq": write.document_id}}
         before = await find_one(write.collection, selector, None, session)
         revision = None if before is None else revision_of(before, CODEC)
@@ -107,35 +147,42 @@ class Recorder:
                 f"The document {write.document_id!r:.200} has changed since it was read. "
                 "Read it again and repeat the change as a new operation."
             )
+        request.is_half_done = write.is_immediate and before is not None
         written = await write.change(session, before)
-        entry = self._entry(write, operation, before, written)
-        entry.update(identity, revision_before=revision)
+        entry = self._entry(request, before, revision, written)
         await self._refuse_if_too_old(operation, entry["tenants"], session)
-        await maybe_await(self._store.ledger.insert_one(entry, session=session))
-        return self._receipt(entry, replayed=False)
+        request.is_half_done = True
+        together = bool(self._appends_together)
+        await ledger.append(self._store, session, entry, written.statement, together)
+        request.is_half_done = False
+        return self._receipt(StoredReceipt.parse(entry), replayed=False)
 
     def _entry(
-        self, write: Write, operation: Operation, before: Document | None, written: Written
+        self, request: _Request, before: Document | None, revision: str | None, written: Written
     ) -> Document:
         catalogue, after = self._store.catalogue, written.after
-        moves = Deltas(self._classifier)
+        write, operation = request.write, request.operation
+        deltas = Deltas(self._classifier)
         if write.collection is self._store.source:
             old, new = image_of(catalogue, before), image_of(catalogue, after)
             tenants = [image.tenant for image in (old, new) if image]
-            moves.record([Change(0, old, new)])
+            deltas.record([Change(0, old, new)])
         else:
             tenants = [catalogue.tenant.text(write.document_id)]
-        return new_entry(
+        return ledger.new_entry(
             self._store,
             operation.id,
             operation.reason or written.reason,
             tenants,
-            moves,
+            deltas,
             kind=write.kind,
             created_at=operation.created_at,
             actor=operation.actor or write.actor,
             document_id=write.document_id,
+            revision_before=revision,
             revision_after=None if after is None else revision_of(after, CODEC),
+            digest=request.digest,
+            **({"anonymous": True} if request.is_anonymous else {}),
         )
 
     async def _refuse_if_too_old(
@@ -151,35 +198,14 @@ class Recorder:
                 "have been applied. Check the document, then make the change as a new operation."
             )
 
-    async def _replay(self, operation: Operation, digest: str, session: Session) -> Receipt | None:
-        ledger = self._store.ledger
-        first = await maybe_await(ledger.find_one({"_id": operation.id}, session=session))
-        if first is None:
-            return None
-        if first.get("digest") == digest:
-            metrics.DUPLICATES.inc()
-            return self._receipt(first, replayed=True)
-        metrics.CONFLICTS.labels("operation").inc()
-        key = {"operation": operation.id, "conflict": digest}
-        nothing = Deltas(self._classifier)
-        tenants = first.get("tenants") or first.get("owners", [])
-        record = new_entry(self._store, key, "operation-conflict", tenants, nothing)
-        # Outside the transaction, which is about to end. The id makes a retry harmless.
-        with suppress(DuplicateKeyError):
-            await maybe_await(ledger.insert_one(record))
-        raise OperationConflict(
-            f"The operation {operation.id!r} was already used for a different change. "
-            "Nothing was written. Give this change its own id."
-        )
-
-    def _receipt(self, entry: Document, replayed: bool) -> Receipt:
-        encoded = bson.encode({"id": entry["document_id"]}, codec_options=CODEC)
+    def _receipt(self, stored: StoredReceipt, replayed: bool) -> Receipt:
+        encoded = bson.encode({"id": stored.document_id}, codec_options=CODEC)
         return Receipt(
-            entry["_id"],
-            entry["reason"],
+            stored.operation_id,
+            stored.reason,
             bson.decode(encoded, self._store.caller_codec)["id"],
-            entry["revision_before"],
-            entry["revision_after"],
+            stored.revision_before,
+            stored.revision_after,
             replayed,
         )
 

@@ -1,4 +1,4 @@
-"""The source side of each point write: read the document, then change it."""
+"""The source side of each point write: what to send, and the document that results."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
@@ -7,12 +7,13 @@ import bson
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
 
-from truetally.core.command import Command, Current
+from truetally.core.command import Command, Current, Decision
 from truetally.core.errors import DocumentExists, DocumentNotFound, InvalidCommand
 from truetally.core.footprint import CODEC, value_at
 from truetally.hook.operation import storable
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, find_one
+from truetally.mongo.statements import Statement
 from truetally.store.operations.guards import hold_guard
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
@@ -28,10 +29,12 @@ class GuardedCommand(Command):
 class Written(NamedTuple):
     after: Document | None
     reason: str
+    # Still to be sent, with the ledger's entry.
+    statement: Statement | None = None
 
 
 class Write(NamedTuple):
-    """`change(session, before)` makes the change and returns the document that results."""
+    """`change(session, before)` decides the change. With `is_immediate`, it also makes it."""
 
     kind: str
     collection: Collection[Document]
@@ -39,6 +42,7 @@ class Write(NamedTuple):
     content: Mapping[str, Any]
     change: Callable[[Session, Document | None], Awaitable[Written]]
     actor: str | None = None
+    is_immediate: bool = False
 
 
 class Writes:
@@ -53,8 +57,8 @@ class Writes:
                 raise DocumentExists(
                     f"A document with the id {stored['_id']!r} exists. Choose another id."
                 )
-            await maybe_await(self._store.source.insert_one(stored, session=session))
-            return Written(stored, "document-inserted")
+            statement = Statement("insert", self._store.source, {}, stored)
+            return Written(stored, "document-inserted", statement)
 
         return Write("insert", self._store.source, stored["_id"], {"document": document}, change)
 
@@ -77,7 +81,8 @@ class Writes:
             )
             return Written(after, "document-updated")
 
-        return Write("update", self._store.source, given["id"], content, change)
+        # Only the server can say what an update makes of the document.
+        return Write("update", self._store.source, given["id"], content, change, is_immediate=True)
 
     def replace(self, document_id: Any, document: Mapping[str, Any]) -> Write:
         content = {"id": document_id, "document": document}
@@ -88,18 +93,16 @@ class Writes:
         async def change(session: Session, before: Document | None) -> Written:
             found = _found(before, document_id)
             after = {"_id": found["_id"], **given["document"]}
-            await maybe_await(
-                self._store.source.replace_one(self._selector(found), after, session=session)
-            )
-            return Written(after, "document-replaced")
+            statement = Statement("replace", self._store.source, self._selector(found), after)
+            return Written(after, "document-replaced", statement)
 
         return Write("replace", self._store.source, given["id"], content, change)
 
     def delete(self, document_id: Any) -> Write:
         async def change(session: Session, before: Document | None) -> Written:
             selector = self._selector(_found(before, document_id))
-            await maybe_await(self._store.source.delete_one(selector, session=session))
-            return Written(None, "document-deleted")
+            statement = Statement("delete", self._store.source, selector, {})
+            return Written(None, "document-deleted", statement)
 
         content = {"id": document_id}
         return Write("delete", self._store.source, self._as_stored(content)["id"], content, change)
@@ -123,8 +126,8 @@ class Writes:
             flags: frozenset[str] = frozenset()
             if command.reads_flags:
                 flags = (await read_switches(store, session)).flags(store.catalogue)
-            after, reason = command.decide(Current(before, settings, flags))
-            return Written(await self._save(collection, key, before, after, session), reason)
+            decision = command.decide(Current(before, settings, flags))
+            return self._saving(collection, key, before, decision)
 
         content = {"id": key, "tenant": name, "content": command.content}
         return Write(command.kind, collection, key, content, change, command.actor)
@@ -136,24 +139,23 @@ class Writes:
         selector = {"_id": tenant.value(tenant.text(command.tenant))}
         return await find_one(store.settings, selector, command.settings_fields, session)
 
-    async def _save(
+    def _saving(
         self,
         collection: Collection[Document],
         key: Any,
         before: Document | None,
-        after: Document | None,
-        session: Session,
-    ) -> Document | None:
+        decision: Decision,
+    ) -> Written:
         """Writes only the top-level fields that differ, and leaves the rest byte for byte."""
+        after, reason = decision
         if before is None:
-            if after is not None:
-                after = {**self._as_stored(after), "_id": key}
-                await maybe_await(collection.insert_one(after, session=session))
-            return after
+            if after is None:
+                return Written(None, reason)
+            after = {**self._as_stored(after), "_id": key}
+            return Written(after, reason, Statement("insert", collection, {}, after))
         selector = self._selector(before)
         if after is None:
-            await maybe_await(collection.delete_one(selector, session=session))
-            return None
+            return Written(None, reason, Statement("delete", collection, selector, {}))
         changed = self._as_stored(
             {name: it for name, it in after.items() if name not in before or before[name] is not it}
         )
@@ -161,10 +163,11 @@ class Writes:
         removed = dict.fromkeys(before.keys() - after.keys() - {"_id"}, "")
         if any("." in name or name.startswith("$") for name in (*changed, *removed)):
             raise InvalidCommand("A command cannot change a field named with . or $. Use replace.")
-        if changed or removed:
-            update = {"$set": changed, "$unset": removed}
-            await maybe_await(collection.update_one(selector, update, session=session))
-        return {name: it for name, it in {**before, **changed}.items() if name not in removed}
+        if not changed and not removed:
+            return Written(before, reason)
+        after = {name: it for name, it in {**before, **changed}.items() if name not in removed}
+        update = {"$set": changed, "$unset": removed}
+        return Written(after, reason, Statement("update", collection, selector, update))
 
     def _tenant_of(self, document: Document | None) -> str | None:
         tenant = self._store.catalogue.tenant

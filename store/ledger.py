@@ -1,16 +1,21 @@
 """The ledger: one entry per hooked write, holding its receipt, signed moves and provenance."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from pymongo import UpdateMany
+from pymongo.errors import DuplicateKeyError
 
+from truetally.core.classifier import Classifier
 from truetally.core.deltas import Deltas
 from truetally.core.keys import spell
 from truetally.core.times import ClusterTime, format_time, from_timestamp, to_timestamp
 from truetally.mongo.driver import batches, maybe_await
 from truetally.mongo.queries import Document, Session, cursor_at, listed, read_at
+from truetally.mongo.statements import Statement, execute, has_bulk_write
+from truetally.store.clock import is_sharded
 from truetally.store.rows import describe
 from truetally.store.store import Store
 
@@ -56,6 +61,35 @@ def _fits(store: Store, cells: list[list[Any]]) -> bool:
         and size <= config.max_entry_bytes
         and max(map(abs, amounts)) < 1 << 63
     )
+
+
+async def can_append_together(store: Store) -> bool:
+    # A write that changes a document's shard key must be the only one in its command.
+    return not is_sharded(store) and await has_bulk_write(store.ledger)
+
+
+async def append(
+    store: Store,
+    session: Session,
+    entry: Document,
+    change: Statement | None = None,
+    together: bool = False,
+) -> None:
+    """Makes the change and adds its entry. `together` needs `can_append_together`."""
+    statements = [change] if change else []
+    await execute([*statements, Statement("insert", store.ledger, {}, entry)], session, together)
+
+
+async def note_conflict(store: Store, operation_id: str, digest: str, tenants: list[str]) -> None:
+    """Outside the refused write's transaction. The entry's id makes a retry harmless."""
+    key = {"operation": operation_id, "conflict": digest}
+    entry = new_entry(store, key, "operation-conflict", tenants, no_deltas(store))
+    with suppress(DuplicateKeyError):
+        await append(store, None, entry)
+
+
+def no_deltas(store: Store) -> Deltas:
+    return Deltas(Classifier(store.catalogue))
 
 
 async def pending_entries(store: Store, tenant: str, at: ClusterTime) -> list[Document]:

@@ -7,9 +7,10 @@ When a receipt goes, its tenants' horizon moves, and older operations are refuse
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
 from truetally.mongo.driver import maybe_await
-from truetally.mongo.queries import Document, Session
+from truetally.mongo.queries import Document, Session, find_one
 from truetally.store.store import Store
 
 _BATCH = 1_000
@@ -22,6 +23,26 @@ _CUT_DOWN = [
 ]
 # Nobody can repeat a write that was given no operation id.
 _REPEATABLE = {"digest": {"$exists": True}, "anonymous": {"$ne": True}}
+
+
+class StoredReceipt(NamedTuple):
+    operation_id: str
+    tenants: list[str]
+    reason: str
+    digest: str
+    document_id: Any
+    revision_before: str | None
+    revision_after: str | None
+
+    @classmethod
+    def parse(cls, entry: Document) -> "StoredReceipt":
+        tenants = entry.get("tenants") or entry.get("owners", [])
+        return cls(entry["_id"], tenants, *(entry[name] for name in _KEPT))
+
+
+async def find_receipt(store: Store, operation_id: str, session: Session) -> StoredReceipt | None:
+    entry = await find_one(store.ledger, {"_id": operation_id}, {"moves": 0}, session)
+    return None if entry is None else StoredReceipt.parse(entry)
 
 
 def ledger_tenants(store: Store) -> list[str | None]:

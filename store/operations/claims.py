@@ -11,8 +11,6 @@ from bson.errors import BSONError
 from pymongo import ReturnDocument
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.classifier import Classifier
-from truetally.core.deltas import Deltas
 from truetally.core.errors import (
     FamilyFenced,
     InvalidCommand,
@@ -25,7 +23,7 @@ from truetally.core.operation_states import State
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, listed
 from truetally.store import metrics
-from truetally.store.ledger import new_entry
+from truetally.store.ledger import append, new_entry, no_deltas
 from truetally.store.operations.leases import lease_fields, take_over
 from truetally.store.operations.records import IS_UNFINISHED, is_finished, numbered, records
 from truetally.store.store import Store
@@ -201,7 +199,7 @@ async def add_receipt(store: Store, session: Session, record: Document, document
     if record["partition"] is not None:
         facts["partition"] = record["partition"]
     entry = new_entry(store, key, "operation-batch", [record["tenant"]], None, **facts)
-    await maybe_await(store.ledger.insert_one(entry, session=session))
+    await append(store, session, entry)
     progress = {"batches": record["batches"] + 1, "documents": record["documents"]}
     if record["state"] != State.ABORTING:
         progress["documents"] += documents
@@ -221,9 +219,9 @@ async def drop_fence(store: Store, session: Session, record: Document, reason: s
     unpinned = {"$unset": {"pinned": ""}}
     await maybe_await(store.ledger.update_many(numbered(key, "batch"), unpinned, session=session))
     # Behind a fence that held up reads, anyone may have written without leaving a receipt.
-    moves = Deltas(Classifier(store.catalogue)) if record["effect"] == "none" else None
+    moves = no_deltas(store) if record["effect"] == "none" else None
     entry = new_entry(store, {"operation": key, "end": _mark(record)}, reason, [tenant], moves)
-    await maybe_await(store.ledger.insert_one({**entry, "kind": record["kind"]}, session=session))
+    await append(store, session, {**entry, "kind": record["kind"]})
     ended = {"finished_at": datetime.now(UTC), "expires_at": None, "session": None}
     await maybe_await(records(store).update_one({"_id": key}, {"$set": ended}, session=session))
     return {**record, **ended}
