@@ -6,7 +6,7 @@ from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.projector.leader import Leader
 from truetally.store import metrics
-from truetally.store.operations.records import HAS_EXPIRED, IS_UNFINISHED, find_records
+from truetally.store.operations.records import find_abandoned
 
 log = logging.getLogger("truetally.projector")
 
@@ -15,9 +15,9 @@ RECOVERIES = metrics.counter("operation_recoveries", "Abandoned operations taken
 
 def recover_operations(leader: Leader) -> None:
     runner = Runner(leader.store, on_step=lambda record: leader.check())
-    for record in run_sync(find_records(leader.store, {**IS_UNFINISHED, "$expr": HAS_EXPIRED})):
+    for record in run_sync(find_abandoned(leader.store)):
         leader.check()
-        facts = {"operation": record["_id"], "kind": record["kind"]}
+        facts = {"operation": record.id, "kind": record.kind}
         try:
             if runner.recover(record):
                 RECOVERIES.labels("ended").inc()

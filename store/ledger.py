@@ -1,4 +1,4 @@
-"""The ledger: one entry per hooked write, holding its receipt, signed moves and provenance."""
+"""The ledger: one entry per hooked write, holding its receipt, deltas and provenance."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,7 +15,6 @@ from truetally.core.times import ClusterTime, format_time, from_timestamp, to_ti
 from truetally.mongo.driver import batches, maybe_await
 from truetally.mongo.queries import Document, Session, cursor_at, listed, read_at
 from truetally.mongo.statements import Statement, execute, has_bulk_write
-from truetally.store.clock import is_sharded
 from truetally.store.rows import describe
 from truetally.store.store import Store
 
@@ -27,16 +26,16 @@ def new_entry(
     entry_id: object,
     reason: str,
     tenants: Iterable[str],
-    moves: Deltas | None,
+    deltas: Deltas | None,
     **provenance: Any,
 ) -> Document:
-    """`moves` is None where they are not known: `declared` reads are then live until the fold.
+    """`deltas` is None where they are not known: `declared` reads are then live until the fold.
 
-    An entry with `partition` moves that partition alone, and holds up no read while it is hidden.
+    An entry with `partition` changes that partition alone, and holds up no read while it is hidden.
     One with `pinned` belongs to an unfinished operation and is never reclaimed.
     """
     names = sorted(set(tenants))
-    cells = None if moves is None else [list(cell) for cell in moves.cells()]
+    cells = None if deltas is None else [list(cell) for cell in deltas.cells()]
     if cells and not _fits(store, cells):
         cells = None
     entry = {
@@ -65,7 +64,7 @@ def _fits(store: Store, cells: list[list[Any]]) -> bool:
 
 async def can_append_together(store: Store) -> bool:
     # A write that changes a document's shard key must be the only one in its command.
-    return not is_sharded(store) and await has_bulk_write(store.ledger)
+    return not (await store.topology()).is_sharded and await has_bulk_write(store.ledger)
 
 
 async def append(

@@ -7,6 +7,7 @@ from truetally.hook.operations.procedure import Finding, Procedure
 from truetally.hook.operations.rewrites import Rewrite
 from truetally.hook.operations.worker import Worker
 from truetally.store.operations.claims import Claim
+from truetally.store.operations.records import Record
 
 __all__ = [
     "Claim",
@@ -16,6 +17,7 @@ __all__ = [
     "Operations",
     "Planned",
     "Procedure",
+    "Record",
     "Rewrite",
     "Worker",
 ]

@@ -14,7 +14,7 @@ from truetally.hook.operations.worker import Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import SIMPLE, Document, Session, listed
 from truetally.store.config import Config
-from truetally.store.operations.records import numbered, records
+from truetally.store.operations import plans
 from truetally.store.store import Store
 
 T = TypeVar("T")
@@ -98,40 +98,23 @@ def store_plan(worker: Worker, items: Iterable[tuple[Any, int]]) -> None:
     drop_plan(worker)
     store, record, planned = worker.store, worker.record, 0
     for number, chunk in enumerate(chunks(items, store.config)):
-        page = {
-            "_id": {"operation": record["_id"], "page": number},
-            "tenant": record["tenant"],
-            "items": chunk,
-        }
-        worker.commit(partial(_insert_page, store, page))
+        worker.commit(partial(plans.add_page, store, record, number, chunk))
         planned += len(chunk)
     worker.seal(planned=planned)
-
-
-def _insert_page(store: Store, page: Document, session: Session) -> None:
-    records(store).insert_one(page, session=session)
 
 
 def follow_plan(worker: Worker, change: Callable[[list[Any], Session], object]) -> None:
     """A page goes in the transaction that applies it, so each applies once."""
 
     def batch(session: Session) -> int:
-        page = _take_page(worker, session)
-        if page is None:
-            return 0
-        change(page["items"], session)
-        return len(page["items"])
+        if items := plans.take_page(worker.store, worker.record, session):
+            change(items, session)
+        return len(items)
 
     while worker.batch(batch):
         pass
 
 
 def drop_plan(worker: Worker) -> None:
-    pages = numbered(worker.record["_id"], "page")
-    while records(worker.store).find_one(pages, {"_id": 1}):
-        worker.commit(partial(_take_page, worker))
-
-
-def _take_page(worker: Worker, session: Session) -> Document | None:
-    pages, collection = numbered(worker.record["_id"], "page"), records(worker.store)
-    return collection.find_one_and_delete(pages, sort=[("_id", 1)], session=session)
+    while plans.has_pages(worker.store, worker.record):
+        worker.commit(partial(plans.take_page, worker.store, worker.record))

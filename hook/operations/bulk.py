@@ -20,6 +20,7 @@ from truetally.hook.operations.batches import (
 from truetally.hook.operations.procedure import KeepsBatches
 from truetally.hook.operations.worker import Worker
 from truetally.mongo.queries import SIMPLE, Document, Session
+from truetally.store.operations.records import Record
 from truetally.store.store import Store
 
 BULK_UPDATE = "bulk-update"
@@ -29,10 +30,10 @@ BULK_DELETE = "bulk-delete"
 class Planned(KeepsBatches):
     """An operation whose `store_plan` items are applied by `change`, a page at a time."""
 
-    def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
+    def change(self, store: Store, record: Record, items: list[Any], session: Session) -> None:
         raise NotImplementedError
 
-    def save(self, store: Store, record: Document, session: Session) -> None:
+    def save(self, store: Store, record: Record, session: Session) -> None:
         """Runs in the transaction that completes."""
 
     def finish(self, worker: Worker) -> None:
@@ -47,17 +48,17 @@ class Planned(KeepsBatches):
 class Matching(Planned):
     """Plans the ids of the tenant's documents that match `selector`."""
 
-    def selector(self, record: Document) -> Document:
+    def selector(self, record: Record) -> Document:
         selector: Document = _request(record)["filter"]
         return selector
 
-    def matching(self, store: Store, record: Document) -> Document:
+    def matching(self, store: Store, record: Record) -> Document:
         return {"$and": [owned_by(store, record), self.selector(record)]}
 
     def load(self, worker: Worker) -> None:
         store_plan(worker, self._ids(worker.store, worker.record))
 
-    def _ids(self, store: Store, record: Document) -> Iterator[tuple[Any, int]]:
+    def _ids(self, store: Store, record: Record) -> Iterator[tuple[Any, int]]:
         # A scan may meet a document twice if it changes meanwhile.
         once = {"$group": {"_id": "$_id", "size": {"$max": "$size"}}}
         pipeline = [
@@ -71,7 +72,7 @@ class Matching(Planned):
 
 
 class BulkUpdate(Matching):
-    def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
+    def change(self, store: Store, record: Record, items: list[Any], session: Session) -> None:
         request, owned = _request(record), owned_by(store, record)
         options: Document = {**BY_ID, "session": session}
         before = store.source.count_documents(with_ids(owned, items), **options)
@@ -90,11 +91,11 @@ class BulkUpdate(Matching):
 
 
 class BulkDelete(Matching):
-    def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
+    def change(self, store: Store, record: Record, items: list[Any], session: Session) -> None:
         selector = with_ids(self.matching(store, record), items)
         store.source.delete_many(selector, session=session, **BY_ID)
 
 
-def _request(record: Document) -> Document:
+def _request(record: Record) -> Document:
     """Stored as bytes, since its names start with $."""
     return bson.decode(record["parameters"]["request"], CODEC)

@@ -16,18 +16,18 @@ from truetally.hook.operations.purge import PURGE
 from truetally.hook.operations.rewrites import Rewrite
 from truetally.hook.operations.runner import POLL_SECONDS, Runner
 from truetally.hook.operations.settings import read_settings
-from truetally.hook.operations.worker import OnStep, Work, Worker
+from truetally.hook.operations.worker import Work, Worker
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document, Session
+from truetally.mongo.retry import Backoff
 from truetally.store import operations
 from truetally.store.config import Config
-from truetally.store.operations.claims import Claim
+from truetally.store.operations.claims import Claim, hidden_partitions
 from truetally.store.operations.fences import REWRITE, require_token
 from truetally.store.operations.records import (
-    IS_UNFINISHED,
-    find_records,
+    find_unfinished,
     public_operation,
     require_record,
     require_tenant,
@@ -51,7 +51,7 @@ class Operations:
         catalogue: Catalogue,
         config: Config | None = None,
         *,
-        on_progress: OnStep | None = None,
+        on_progress: Callable[[Document], None] | None = None,
     ) -> None:
         self.store = Store(database, catalogue, config)
         on_step = (lambda record: on_progress(public_operation(record))) if on_progress else None
@@ -187,13 +187,12 @@ class Operations:
     @explained()
     def await_idle(self, tenant: TenantId, seconds: float) -> bool:
         """Waits for the tenant's operations to end, and recovers those that are abandoned."""
-        deadline = time.monotonic() + seconds
-        selector = {**IS_UNFINISHED, "tenant": self._text(tenant)}
-        while found := run_sync(find_records(self.store, selector)):
+        deadline, backoff = time.monotonic() + seconds, Backoff(*POLL_SECONDS)
+        while found := run_sync(find_unfinished(self.store, self._text(tenant))):
             if not any(it["abandoned"] and self._runner.recover(it) for it in found):
                 if time.monotonic() >= deadline:
                     return False
-                time.sleep(POLL_SECONDS)
+                time.sleep(backoff.pause())
         return True
 
     @explained()
@@ -208,7 +207,7 @@ class Operations:
                 f"No filter can name what {catalogue.name} counts, since its stages decide that. "
                 "Filter by the stored fields."
             )
-        hidden = (store.tenants.find_one({"_id": name}, session=session) or {}).get("hidden", [])
+        hidden = hidden_partitions(store, name, session)
         if catalogue.settings:
             settings = read_settings(store, name, session)
             if settings is None or catalogue.settings.deleted(settings):

@@ -11,6 +11,7 @@ from truetally.core.operation_states import State
 from truetally.hook.operations.worker import Worker
 from truetally.mongo.failures import explain, is_transient
 from truetally.mongo.queries import Document, Session
+from truetally.store.operations.records import Record
 from truetally.store.store import Store
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Procedure:
     # Whether a sealed one can still be aborted. If not, aborting finishes it.
     aborts_when_sealed = True
 
-    def begin(self, store: Store, record: Document, session: Session) -> None:
+    def begin(self, store: Store, record: Record, session: Session) -> None:
         """Runs in the transaction that claims. Raising refuses the operation."""
 
     def load(self, worker: Worker) -> None:
@@ -57,7 +58,7 @@ class Procedure:
         """Takes an aborting operation to `worker.release`."""
         worker.release(self.reason)
 
-    def stopped(self, record: Document, cause: Document) -> Document:
+    def stopped(self, record: Record, cause: Document) -> Document:
         """The error to record for an abort."""
         return cause
 
@@ -77,12 +78,12 @@ class Procedure:
 class KeepsBatches(Procedure):
     """An abort leaves the committed batches, and records where it stopped."""
 
-    def stopped(self, record: Document, cause: Document) -> Document:
-        if record["state"] == State.RUNNING and not record["batches"]:
+    def stopped(self, record: Record, cause: Document) -> Document:
+        if record.state == State.RUNNING and not record.batches:
             return cause
         planned = f" of {record['planned']:,}" if "planned" in record else ""
         error = BulkSourceIncomplete(
-            f"The {record['kind']} stopped after {record['documents']:,}{planned} documents, whose "
+            f"The {record.kind} stopped after {record.documents:,}{planned} documents, whose "
             f"changes stay. Start a new one for the rest. The cause: {cause['message']}"
         )
         return error.to_dict()
@@ -128,7 +129,7 @@ def _stop_after(error: BaseException, procedure: Procedure, worker: Worker) -> N
         stop(procedure, worker, _described(error))
     except (TruetallyError, PyMongoError) as second:
         # The caller hears of the first failure. Recovery deals with what is left.
-        facts = {"operation": worker.record["_id"], "error": str(second)}
+        facts = {"operation": worker.record.id, "error": str(second)}
         log.warning("a failed operation could not be ended", extra=facts)
 
 

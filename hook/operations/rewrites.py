@@ -9,7 +9,7 @@ from truetally.hook.operations.worker import Work, Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
 from truetally.store.operations.fences import RELEASED, REWRITTEN, ask_for_recount
-from truetally.store.operations.records import is_finished, public_operation, records
+from truetally.store.operations.records import claim_callback, public_operation
 
 
 class Fence(Procedure):
@@ -37,17 +37,17 @@ class Rewrite:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.id: str = worker.record["_id"]
+        self.id: str = worker.record.id
         self.token: str = worker.record["token"]
 
     @property
     def batches(self) -> int:
         """How many batches have changed something, those of earlier workers included."""
-        return int(self._worker.record["batches"])
+        return self._worker.record.batches
 
     @property
     def is_finished(self) -> bool:
-        return is_finished(self._worker.record)
+        return self._worker.record.is_finished
 
     def batch(self, change: Callable[[Session], int]) -> int:
         """`change(session)` writes in that session and returns how many documents it changed."""
@@ -62,8 +62,6 @@ class Rewrite:
             worker.seal()
         if worker.state is not State.COMPLETED:
             worker.complete(REWRITTEN, save)
-        not_called = {"_id": self.id, "called_back": {"$exists": False}}
-        called = {"$set": {"called_back": True}}
-        if on_complete and records(worker.store).update_one(not_called, called).modified_count:
+        if on_complete and claim_callback(worker.store, worker.record):
             on_complete()
         return public_operation(worker.record)

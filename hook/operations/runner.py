@@ -21,10 +21,11 @@ from truetally.hook.operations.rewrites import ApplicationRewrite, Fence
 from truetally.hook.operations.worker import OnStep, Worker
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
+from truetally.mongo.retry import Backoff
 from truetally.store.operations.claims import Claim, claim
 from truetally.store.operations.fences import FENCE, REWRITE
 from truetally.store.operations.leases import take_over
-from truetally.store.operations.records import is_finished, public_operation, require_record
+from truetally.store.operations.records import Record, public_operation, require_record
 from truetally.store.schema import require_format
 from truetally.store.store import Store
 
@@ -36,7 +37,8 @@ _BUILT_IN: dict[str, type[Procedure]] = {
     REWRITE: ApplicationRewrite,
     PURGE: Purge,
 }
-POLL_SECONDS = 0.1
+# The first and the longest pause while waiting for another worker.
+POLL_SECONDS = 0.05, 0.5
 
 
 class Runner:
@@ -83,22 +85,22 @@ class Runner:
 
     def run(self, wanted: Claim, load: Callable[[Worker], None] | None = None) -> Document:
         with self.claimed(wanted) as worker:
-            if not is_finished(worker.record):
+            if not worker.record.is_finished:
                 drive(self.procedure(wanted.kind), worker, load)
         _refuse_aborted(worker.record)
         return public_operation(worker.record)
 
     def resume(self, operation_id: str) -> Document:
         record = run_sync(require_record(self._store, operation_id))
-        if is_finished(record):
+        if record.is_finished:
             return public_operation(record)
-        procedure, state = self.procedure(record["kind"]), record["state"]
-        if record["kind"] == REWRITE and state != State.ABORTING:
+        procedure, state = self.procedure(record.kind), record.state
+        if record.kind == REWRITE and state != State.ABORTING:
             raise InvalidCommand(
                 "Only its application can finish this rewrite. Start it there again with the id "
                 f"{operation_id!r}, or abort it."
             )
-        if record["kind"] == FENCE and not record["abandoned"]:
+        if record.kind == FENCE and not record["abandoned"]:
             raise FamilyFenced("The fence has not expired. End it with `truetally fence release`.")
         # Taking this one from a living worker would throw its work away.
         is_lossy = state == State.RUNNING and not procedure.loads_itself
@@ -106,39 +108,39 @@ class Runner:
 
     def abort(self, operation_id: str) -> Document:
         record = run_sync(require_record(self._store, operation_id))
-        if is_finished(record):
+        if record.is_finished:
             return public_operation(record)
-        action = partial(stop, self.procedure(record["kind"]), cause=aborted("It was aborted."))
+        action = partial(stop, self.procedure(record.kind), cause=aborted("It was aborted."))
         # A rewrite that was opened over HTTP has no worker whose end could be awaited.
-        has_worker = record["kind"] == REWRITE and record["session"] is not None
+        has_worker = record.kind == REWRITE and record.has_worker
         return self._end(record, action, only_abandoned=has_worker)
 
-    def recover(self, record: Document) -> bool:
+    def recover(self, record: Record) -> bool:
         """Ends an abandoned operation, if that is possible without its first worker."""
-        procedure = self.procedure(record["kind"])
-        if not procedure.is_recovered and record["state"] != State.ABORTING:
+        procedure = self.procedure(record.kind)
+        if not procedure.is_recovered and record.state != State.ABORTING:
             return False
         return self._take_over(record, partial(drive, procedure), if_expired=True) is not None
 
     def _end(
-        self, record: Document, action: Callable[[Worker], None], only_abandoned: bool
+        self, record: Record, action: Callable[[Worker], None], only_abandoned: bool
     ) -> Document:
-        first_expiry = record["expires_at"]
-        while not is_finished(record):
+        first_expiry, backoff = record["expires_at"], Backoff(*POLL_SECONDS)
+        while not record.is_finished:
             if ended := self._take_over(record, action, only_abandoned):
                 return public_operation(ended)
-            time.sleep(POLL_SECONDS)
-            record = run_sync(require_record(self._store, record["_id"]))
-            if only_abandoned and not is_finished(record) and record["expires_at"] > first_expiry:
+            time.sleep(backoff.pause())
+            record = run_sync(require_record(self._store, record.id))
+            if only_abandoned and not record.is_finished and record["expires_at"] > first_expiry:
                 raise FamilyFenced(
-                    f"The worker of the {record['kind']} {record['_id']!r} is alive. "
+                    f"The worker of the {record.kind} {record.id!r} is alive. "
                     "Let it finish, or stop it first."
                 )
         return public_operation(record)
 
     def _take_over(
-        self, seen: Document, action: Callable[[Worker], None], if_expired: bool
-    ) -> Document | None:
+        self, seen: Record, action: Callable[[Worker], None], if_expired: bool
+    ) -> Record | None:
         store = self._store
         with store.client.start_session() as session:
             seconds = store.config.operation_lease_seconds
@@ -151,9 +153,9 @@ class Runner:
             return worker.record
 
 
-def _refuse_aborted(record: Document) -> None:
-    if record["state"] == State.ABORTED:
+def _refuse_aborted(record: Record) -> None:
+    if record.state == State.ABORTED:
         raise OperationConflict(
-            f"The operation {record['_id']!r} was aborted. Start a new one with its own id. "
+            f"The operation {record.id!r} was aborted. Start a new one with its own id. "
             f"Its record says: {record['error']['message']}"
         )

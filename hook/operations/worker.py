@@ -11,19 +11,19 @@ from truetally.core.operation_states import State, Step
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
 from truetally.store.operations import claims, guards, leases
-from truetally.store.operations.records import is_finished
+from truetally.store.operations.records import Record
 from truetally.store.store import Store
 from truetally.store.transactions import transact
 
 # Runs inside a transaction, perhaps several times, so it has no effect outside the session.
 Work = Callable[[Session], object]
 # Called with the record after each committed step.
-OnStep = Callable[[Document], None]
+OnStep = Callable[[Record], None]
 
 
 class Worker:
     def __init__(
-        self, store: Store, record: Document, session: Session, on_step: OnStep | None = None
+        self, store: Store, record: Record, session: Session, on_step: OnStep | None = None
     ) -> None:
         self.store = store
         self.record = record
@@ -32,7 +32,7 @@ class Worker:
 
     @property
     def state(self) -> State:
-        return State(self.record["state"])
+        return self.record.state
 
     @contextmanager
     def leased(self) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Worker:
         finally:
             stopped.set()
             heart.join()
-            if not is_finished(self.record):
+            if not self.record.is_finished:
                 with suppress(PyMongoError):
                     run_sync(leases.let_go(self.store, self.record))
 
@@ -64,23 +64,23 @@ class Worker:
 
     def await_guarded_writes(self) -> None:
         """Afterwards, no `GuardedCommand` can commit that read the settings before this call."""
-        guards.await_guarded_writes(self.store, self.record["tenant"])
+        guards.await_guarded_writes(self.store, self.record.tenant)
 
     def batch(self, change: Callable[[Session], int]) -> int:
         """`change` writes the source and returns the number of documents, which is returned."""
         changed = 0
 
-        def work(record: Document, session: Session) -> Document:
+        def work(record: Record, session: Session) -> Record:
             nonlocal changed
             changed = change(session)
             if not changed:
                 return record
-            if record["state"] != State.ABORTING:
-                claims.require_room(self.store, record["batches"])
+            if record.state != State.ABORTING:
+                claims.require_room(self.store, record.batches)
             return run_sync(claims.add_receipt(self.store, session, record, changed))
 
         self._step("batch", work)
-        claims.BATCHES.labels(self.record["kind"]).inc()
+        claims.BATCHES.labels(self.record.kind).inc()
         return changed
 
     def commit(self, work: Work) -> None:
@@ -103,7 +103,7 @@ class Worker:
         self._end("release", reason, save)
 
     def _end(self, step: Step, reason: str, save: Work | None) -> None:
-        def work(record: Document, session: Session) -> Document:
+        def work(record: Record, session: Session) -> Record:
             ended = run_sync(claims.drop_fence(self.store, session, record, reason))
             return _after(save, session, ended)
 
@@ -112,21 +112,19 @@ class Worker:
         except Exception:
             claims.FAILED_RELEASES.inc()
             raise
-        claims.OPERATIONS.labels(self.record["kind"], self.record["state"]).inc()
+        claims.OPERATIONS.labels(self.record.kind, self.record.state).inc()
 
-    def _step(
-        self, step: Step, work: Callable[[Document, Session], Document], **fields: Any
-    ) -> None:
-        async def fenced(session: Session) -> Document:
+    def _step(self, step: Step, work: Callable[[Record, Session], Record], **fields: Any) -> None:
+        async def fenced(session: Session) -> Record:
             stepped = await leases.take_step(self.store, session, self.record, step, **fields)
             return work(stepped, session)
 
         self.record = run_sync(transact(self.store, fenced, self._session))
-        if self._on_step and not is_finished(self.record):
+        if self._on_step and not self.record.is_finished:
             self._on_step(self.record)
 
 
-def _after(work: Work | None, session: Session, record: Document) -> Document:
+def _after(work: Work | None, session: Session, record: Record) -> Record:
     if work:
         work(session)
     return record

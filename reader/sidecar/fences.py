@@ -1,4 +1,4 @@
-"""Routes by which another program fences a project or rewrites it, while it writes as it likes."""
+"""Routes by which another program fences a tenant or rewrites it, while it writes as it likes."""
 
 from fastapi import Response
 from pydantic import Field
@@ -24,7 +24,7 @@ class RewriteToken(models.Body):
 
 
 def _operation_id(tenant: str, key: str | None) -> str | None:
-    # Operation ids span projects, so no admin may choose one outright.
+    # Operation ids span tenants, so no admin may choose one outright.
     return None if key is None else digest(to_json([tenant, key]))
 
 

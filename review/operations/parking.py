@@ -49,16 +49,16 @@ def parked_searches(store: Store) -> Iterator[tuple[str, str, int]]:
 
 
 def park(worker: Worker) -> None:
-    holding = {"$literal": holding_id(worker.record["tenant"])}
+    holding = {"$literal": holding_id(worker.record.tenant)}
     released = {"$cond": [{"$isArray": "$reservations"}, [], "$reservations"]}
-    _move(worker, worker.record["tenant"], {"project_id": holding, "reservations": released})
+    _move(worker, worker.record.tenant, {"project_id": holding, "reservations": released})
 
 
 def bring_back(worker: Worker) -> None:
-    project_id = worker.record["tenant"]
+    project_id = worker.record.tenant
     fields: Document = {"project_id": {"$literal": project_id}}
     project = find_project(worker.store, project_id) or {}
-    search = entries_of(project, "searches").get(worker.record["partition"], {})
+    search = entries_of(project, "searches").get(worker.record.partition, {})
     deletion = search.get("deletion") or {}
     # The first kind were removed by any program, the second perhaps added again since.
     gone = set(deletion.get("questions", ())) - entries_of(project, "questions").keys()
@@ -69,7 +69,7 @@ def bring_back(worker: Worker) -> None:
 
 def _move(worker: Worker, origin: object, fields: Document) -> None:
     source, update = worker.store.source, [{"$set": fields}]
-    selector = _studies(origin, worker.record["partition"])
+    selector = _studies(origin, worker.record.partition)
 
     def together(ids: list[Any], session: Session) -> None:
         source.update_many(with_ids(selector, ids), update, session=session, **BY_ID)

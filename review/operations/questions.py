@@ -12,6 +12,7 @@ from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, holding_id, save_entries
 from truetally.review.recovery import QUESTION_DELETE
 from truetally.store.operations.fences import REWRITTEN
+from truetally.store.operations.records import Record
 from truetally.store.store import Store
 
 
@@ -62,13 +63,13 @@ def without_answers(question_ids: list[str]) -> Document:
 class QuestionDeletion(Matching):
     reason = REWRITTEN
 
-    def begin(self, store: Store, record: Document, session: Session) -> None:
-        _require_question(store, record["tenant"], _key(record), session)
+    def begin(self, store: Store, record: Record, session: Session) -> None:
+        _require_question(store, record.tenant, _key(record), session)
 
-    def selector(self, record: Document) -> Document:
+    def selector(self, record: Record) -> Document:
         return _answering(_key(record))
 
-    def change(self, store: Store, record: Document, items: list[Any], session: Session) -> None:
+    def change(self, store: Store, record: Record, items: list[Any], session: Session) -> None:
         studies = with_ids(self.matching(store, record), items)
         store.source.update_many(studies, _dropping(record), session=session, **BY_ID)
 
@@ -83,16 +84,16 @@ class QuestionDeletion(Matching):
         worker.commit(partial(_mark, worker.store, worker.record, {}))
         super().roll_back(worker)
 
-    def save(self, store: Store, record: Document, session: Session) -> None:
+    def save(self, store: Store, record: Record, session: Session) -> None:
         # Reviewers went on answering while the batches ran.
         late = self.matching(store, record)
         store.source.update_many(late, _dropping(record), collation=SIMPLE, session=session)
-        project, key = find_project(store, record["tenant"], session) or {}, _key(record)
+        project, key = find_project(store, record.tenant, session) or {}, _key(record)
         questions, stages = entries_of(project, "questions"), entries_of(project, "stages")
         searches = entries_of(project, "searches")
         save_entries(
             store,
-            record["tenant"],
+            record.tenant,
             session,
             questions={name: it for name, it in questions.items() if name != key},
             stages={name: _not_asking(it, key) for name, it in stages.items()},
@@ -109,19 +110,19 @@ def _answering(question_id: str) -> Document:
     return {"answers": {"$elemMatch": {"question_id": question_id}}}
 
 
-def _key(record: Document) -> str:
+def _key(record: Record) -> str:
     return str(record["parameters"]["question_id"])
 
 
-def _mark(store: Store, record: Document, mark: Document, session: Session) -> None:
-    questions = entries_of(find_project(store, record["tenant"], session) or {}, "questions")
+def _mark(store: Store, record: Record, mark: Document, session: Session) -> None:
+    questions = entries_of(find_project(store, record.tenant, session) or {}, "questions")
     if question := questions.get(_key(record)):
         unmarked = {name: it for name, it in question.items() if name != "deleting"}
         questions[_key(record)] = unmarked | mark
-        save_entries(store, record["tenant"], session, questions=questions)
+        save_entries(store, record.tenant, session, questions=questions)
 
 
-def _dropping(record: Document) -> list[Document]:
+def _dropping(record: Record) -> list[Document]:
     return [{"$set": {"answers": without_answers([_key(record)])}}]
 
 

@@ -24,7 +24,7 @@ from truetally.review.operations.projects import (
     searches_in_state,
 )
 from truetally.review.recovery import SEARCH_DELETE, SEARCH_IMPORT, SEARCH_RESTORE, SEARCH_SWEEP
-from truetally.store.operations.records import has_unfinished, last_completed_kind
+from truetally.store.operations.records import Record, has_unfinished, last_completed_kind
 from truetally.store.store import Store
 
 _REASON = "search-studies-changed"
@@ -73,9 +73,9 @@ def restore_search(
 class SearchDeletion(Procedure):
     reason = _REASON
 
-    def begin(self, store: Store, record: Document, session: Session) -> None:
-        key = record["partition"]
-        if _is_deleted(listed(_entry(store, record["tenant"], key, session), "search", key)):
+    def begin(self, store: Store, record: Record, session: Session) -> None:
+        key = record.partition
+        if _is_deleted(listed(_entry(store, record.tenant, key, session), "search", key)):
             raise InvalidCommand(f"The search {key!r:.80} is deleted already. Check the id.")
         _hide(store, record, session)
 
@@ -109,8 +109,8 @@ class SearchDeletion(Procedure):
 class SearchRestoration(Procedure):
     reason = _REASON
 
-    def begin(self, store: Store, record: Document, session: Session) -> None:
-        project_id, key = record["tenant"], record["partition"]
+    def begin(self, store: Store, record: Record, session: Session) -> None:
+        project_id, key = record.tenant, record.partition
         search = _entry(store, project_id, key, session)
         if has_studies(store, holding_id(project_id), key, session):
             # An abort parks the studies again, and the entry must then say so.
@@ -142,8 +142,8 @@ class SearchSweep(Procedure):
     reason = _REASON
     aborts_when_sealed = False
 
-    def begin(self, store: Store, record: Document, session: Session) -> None:
-        if not _has_strays(store, record["tenant"], record["partition"], session):
+    def begin(self, store: Store, record: Record, session: Session) -> None:
+        if not _has_strays(store, record.tenant, record.partition, session):
             raise InvalidCommand("The search has changed meanwhile. Try again.")
 
     def finish(self, worker: Worker) -> None:
@@ -201,8 +201,8 @@ def _searches_with_strays(store: Store) -> Iterator[tuple[str, str]]:
             yield project_id, key
 
 
-def _hide(store: Store, record: Document, session: Session) -> None:
-    project_id, key = record["tenant"], record["partition"]
+def _hide(store: Store, record: Record, session: Session) -> None:
+    project_id, key = record.tenant, record.partition
     project = find_project(store, project_id, session) or {}
     searches = entries_of(project, "searches")
     if not _is_deleted(search := searches.get(key, {"id": key})):
@@ -211,8 +211,8 @@ def _hide(store: Store, record: Document, session: Session) -> None:
         save_entries(store, project_id, session, searches=searches)
 
 
-def _reveal(store: Store, record: Document, session: Session) -> None:
-    project_id, key = record["tenant"], record["partition"]
+def _reveal(store: Store, record: Record, session: Session) -> None:
+    project_id, key = record.tenant, record.partition
     searches = entries_of(find_project(store, project_id, session) or {}, "searches")
     search = {name: it for name, it in searches.get(key, {}).items() if name != "deletion"}
     searches[key] = {**search, "id": key, "state": "visible"}

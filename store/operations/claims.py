@@ -25,7 +25,7 @@ from truetally.mongo.queries import Document, Session, listed
 from truetally.store import metrics
 from truetally.store.ledger import append, new_entry, no_deltas
 from truetally.store.operations.leases import lease_fields, take_over
-from truetally.store.operations.records import IS_UNFINISHED, is_finished, numbered, records
+from truetally.store.operations.records import IS_UNFINISHED, Record, numbered, records
 from truetally.store.store import Store
 from truetally.store.transactions import transact
 
@@ -62,8 +62,8 @@ async def claim(
     wanted: Claim,
     seconds: float,
     session: Session | None = None,
-    begin: Callable[[Document, Session], None] | None = None,
-) -> Document:
+    begin: Callable[[Record, Session], None] | None = None,
+) -> Record:
     """A new operation, or the one with this id: taken over, or as it finished.
 
     `begin` runs in the transaction that claims a new one.
@@ -71,15 +71,13 @@ async def claim(
     new = _new_record(store.catalogue, wanted)
     lease = lease_fields(seconds, session)
 
-    async def work(session: Session) -> Document:
-        record: Document | None = await maybe_await(
-            records(store).find_one({"_id": new["_id"]}, session=session)
-        )
-        if record is None:
-            await _require_free(store, session, new)
-            record = await _insert(store, session, new, lease)
-            if begin:
-                begin(record, session)
+    async def work(session: Session) -> Record:
+        if found := await maybe_await(records(store).find_one(new["_id"], session=session)):
+            return Record(found)
+        await _require_free(store, session, new)
+        record = await _insert(store, session, new, lease)
+        if begin:
+            begin(record, session)
         return record
 
     while True:
@@ -93,7 +91,7 @@ async def claim(
                 f"The operation {new['_id']!r} was already used for a different change. "
                 "Nothing was written. Give this one its own id."
             )
-        if is_finished(record):
+        if record.is_finished:
             return record
         if taken := await take_over(store, record, seconds, session):
             return taken
@@ -157,13 +155,13 @@ def require_room(store: Store, pinned: int) -> None:
     """One place always stays free, so that unfinished operations never crowd out a point write."""
     if pinned + 1 >= store.config.max_receipts:
         raise StatisticsIdempotencyCapacityExceeded(
-            f"Unfinished operations hold {pinned:,} of the project's "
+            f"Unfinished operations hold {pinned:,} of the tenant's "
             f"{store.config.max_receipts:,} receipts. Finish or abort them, or raise "
             "TRUETALLY_MAX_RECEIPTS."
         )
 
 
-async def _insert(store: Store, session: Session, new: Document, lease: Document) -> Document:
+async def _insert(store: Store, session: Session, new: Document, lease: Document) -> Record:
     # Every claim writes the tenant's document, so two that race cannot both commit.
     held: Document = {
         "fences": {"operation": new["_id"], "families": new["families"], "effect": new["effect"]}
@@ -174,7 +172,7 @@ async def _insert(store: Store, session: Session, new: Document, lease: Document
     await maybe_await(
         store.tenants.update_one(owner, {"$push": held}, upsert=True, session=session)
     )
-    record: Document = await maybe_await(
+    inserted = await maybe_await(
         records(store).find_one_and_update(
             {"_id": new["_id"]},
             [{"$replaceWith": {"$literal": new}}, {"$set": lease}],
@@ -183,45 +181,51 @@ async def _insert(store: Store, session: Session, new: Document, lease: Document
             session=session,
         )
     )
-    return record
+    return Record(inserted)
 
 
-def _mark(record: Document) -> datetime:
+def hidden_partitions(store: Store, tenant: str, session: Session) -> list[Any]:
+    """Those that the tenant's unfinished operations hide."""
+    state = store.tenants.find_one({"_id": tenant}, ["hidden"], session=session)
+    return list((state or {}).get("hidden", ()))
+
+
+def _mark(record: Record) -> datetime:
     """Keeps receipts apart from those of an earlier operation whose id was freed and reused."""
     created_at: datetime = record["created_at"]
     return created_at
 
 
-async def add_receipt(store: Store, session: Session, record: Document, documents: int) -> Document:
+async def add_receipt(store: Store, session: Session, record: Record, documents: int) -> Record:
     """Records a batch that changed the source, and returns the new record."""
-    key = {"operation": record["_id"], "batch": record["batches"], "of": _mark(record)}
-    facts = {"kind": record["kind"], "documents": documents, "pinned": True}
-    if record["partition"] is not None:
-        facts["partition"] = record["partition"]
-    entry = new_entry(store, key, "operation-batch", [record["tenant"]], None, **facts)
+    key = {"operation": record.id, "batch": record.batches, "of": _mark(record)}
+    facts = {"kind": record.kind, "documents": documents, "pinned": True}
+    if record.partition is not None:
+        facts["partition"] = record.partition
+    entry = new_entry(store, key, "operation-batch", [record.tenant], None, **facts)
     await append(store, session, entry)
-    progress = {"batches": record["batches"] + 1, "documents": record["documents"]}
-    if record["state"] != State.ABORTING:
+    progress = {"batches": record.batches + 1, "documents": record.documents}
+    if record.state != State.ABORTING:
         progress["documents"] += documents
     await maybe_await(
-        records(store).update_one({"_id": record["_id"]}, {"$set": progress}, session=session)
+        records(store).update_one({"_id": record.id}, {"$set": progress}, session=session)
     )
-    return {**record, **progress}
+    return Record(record | progress)
 
 
-async def drop_fence(store: Store, session: Session, record: Document, reason: str) -> Document:
+async def drop_fence(store: Store, session: Session, record: Record, reason: str) -> Record:
     """The rest of the step that ends an operation. Returns the finished record."""
-    key, tenant = record["_id"], record["tenant"]
+    key, tenant = record.id, record.tenant
     held: Document = {"fences": {"operation": key}}
-    if record["partition"] is not None:
-        held["hidden"] = record["partition"]
+    if record.partition is not None:
+        held["hidden"] = record.partition
     await maybe_await(store.tenants.update_one({"_id": tenant}, {"$pull": held}, session=session))
     unpinned = {"$unset": {"pinned": ""}}
     await maybe_await(store.ledger.update_many(numbered(key, "batch"), unpinned, session=session))
     # Behind a fence that held up reads, anyone may have written without leaving a receipt.
-    moves = no_deltas(store) if record["effect"] == "none" else None
-    entry = new_entry(store, {"operation": key, "end": _mark(record)}, reason, [tenant], moves)
-    await append(store, session, {**entry, "kind": record["kind"]})
+    deltas = no_deltas(store) if record["effect"] == "none" else None
+    entry = new_entry(store, {"operation": key, "end": _mark(record)}, reason, [tenant], deltas)
+    await append(store, session, {**entry, "kind": record.kind})
     ended = {"finished_at": datetime.now(UTC), "expires_at": None, "session": None}
     await maybe_await(records(store).update_one({"_id": key}, {"$set": ended}, session=session))
-    return {**record, **ended}
+    return Record(record | ended)

@@ -10,7 +10,7 @@ from truetally.mongo.queries import Document, Session
 from truetally.store.operations.claims import FAILED_RELEASES, OPERATIONS, Claim, claim, drop_fence
 from truetally.store.operations.leases import superseded, take_step
 from truetally.store.operations.records import (
-    is_finished,
+    Record,
     public_operation,
     require_record,
     require_tenant,
@@ -52,7 +52,7 @@ async def open_rewrite(
     return {**public_operation(record), "token": record["token"]}
 
 
-async def _open(store: Store, wanted: Claim, seconds: float | None) -> Document:
+async def _open(store: Store, wanted: Claim, seconds: float | None) -> Record:
     seconds = store.config.fence_seconds if seconds is None else seconds
     if not 0 < seconds <= _MAX_SECONDS:
         raise InvalidCommand(
@@ -60,7 +60,7 @@ async def _open(store: Store, wanted: Claim, seconds: float | None) -> Document:
         )
     await require_tenant(store, wanted.tenant)
     record = await claim(store, wanted, seconds)
-    if is_finished(record):
+    if record.is_finished:
         raise OperationConflict(
             f"The {wanted.kind} {wanted.operation_id!r} has ended, and protects no more writes. "
             "Open one with a new id."
@@ -72,7 +72,7 @@ async def release_fence(store: Store, tenant: str, operation_id: str) -> Documen
     """Safe to repeat. The families are Stale afterwards, until the projector has recounted them."""
     record = await require_record(store, operation_id, tenant=tenant, kind=FENCE)
 
-    async def work(session: Session) -> Document:
+    async def work(session: Session) -> Record:
         stepped = await take_step(store, session, record, "complete")
         await ask_for_recount(store, session, stepped)
         return await drop_fence(store, session, stepped, RELEASED)
@@ -85,43 +85,43 @@ async def finish_rewrite(store: Store, tenant: str, operation_id: str, token: st
     record = await require_record(store, operation_id, tenant=tenant, kind=REWRITE)
     require_token(record, token)
 
-    async def work(session: Session) -> Document:
-        if record["state"] == State.RUNNING:
+    async def work(session: Session) -> Record:
+        if record.state == State.RUNNING:
             await take_step(store, session, record, "seal")
         stepped = await take_step(store, session, record, "complete")
         return await drop_fence(store, session, stepped, REWRITTEN)
 
     ended = await _end(store, record, work)
-    if ended["state"] != State.COMPLETED:
+    if ended.state != State.COMPLETED:
         raise superseded(ended)
     return public_operation(ended)
 
 
-def require_token(record: Document, token: str) -> None:
+def require_token(record: Record, token: str) -> None:
     if not (token.isascii() and secrets.compare_digest(record["token"], token)):
         raise LeaseLost("That is not the rewrite's token. Use the one from its latest start.")
 
 
 async def _end(
-    store: Store, record: Document, work: Callable[[Session], Awaitable[Document]]
-) -> Document:
-    if is_finished(record):
+    store: Store, record: Record, work: Callable[[Session], Awaitable[Record]]
+) -> Record:
+    if record.is_finished:
         return record
     try:
         ended = await transact(store, work)
     except LeaseLost:
         # Two requests at once both succeed.
-        if is_finished(now := await require_record(store, record["_id"])):
+        if (now := await require_record(store, record.id)).is_finished:
             return now
         raise
     except Exception:
         FAILED_RELEASES.inc()
         raise
-    OPERATIONS.labels(record["kind"], ended["state"]).inc()
+    OPERATIONS.labels(record.kind, ended.state).inc()
     return ended
 
 
-async def ask_for_recount(store: Store, session: Session, record: Document) -> None:
-    built = {"_id": record["tenant"], "families": {"$exists": True}}
+async def ask_for_recount(store: Store, session: Session, record: Record) -> None:
+    built = {"_id": record.tenant, "families": {"$exists": True}}
     if stored := [name for name in record["families"] if name in store.catalogue.definitions]:
-        await invalidate(store, session, built, f"{record['kind']}-ended", stored)
+        await invalidate(store, session, built, f"{record.kind}-ended", stored)

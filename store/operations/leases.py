@@ -1,104 +1,78 @@
-"""An operation's lease. Expiry is by the server's clock; safety rests on the generation alone."""
+"""An operation's lease, which is held in its record."""
 
-from contextlib import suppress
 from uuid import uuid4
 
-from pymongo import ReturnDocument
-from pymongo.errors import ExecutionTimeout, OperationFailure
+from pymongo.errors import ExecutionTimeout
 
 from truetally.core.errors import LeaseLost
 from truetally.core.operation_states import STEPS, Step
-from truetally.mongo.driver import maybe_await
+from truetally.mongo import lease
 from truetally.mongo.queries import Document, Session
-from truetally.store.operations.records import HAS_EXPIRED, IS_UNFINISHED, records
+from truetally.mongo.retry import retrying
+from truetally.store.operations.records import IS_UNFINISHED, Record, records
 from truetally.store.store import Store
-
-_BLOCKED_MS = 1_000
 
 
 def lease_fields(seconds: float, session: Session | None) -> Document:
     """The `$set` stage that starts a new generation. `session` is the one that its worker uses."""
     return {
-        "generation": {"$add": [{"$ifNull": ["$generation", 0]}, 1]},
+        **lease.taking(seconds),
         "token": {"$literal": uuid4().hex},
         "session": {"$literal": session and session.session_id},
-        "expires_at": _expiry(seconds),
     }
 
 
-def _expiry(seconds: float) -> Document:
-    return {"$add": ["$$NOW", int(seconds * 1000)]}
-
-
-def _held(record: Document) -> Document:
-    return {"_id": record["_id"], "generation": record["generation"], **IS_UNFINISHED}
+def _held(record: Record) -> Document:
+    return {"_id": record.id, "generation": record["generation"], **IS_UNFINISHED}
 
 
 async def take_over(
-    store: Store, seen: Document, seconds: float, session: Session | None, if_expired: bool = False
-) -> Document | None:
+    store: Store, seen: Record, seconds: float, session: Session | None, if_expired: bool = False
+) -> Record | None:
     """Supersedes the worker of `seen`. None if it has finished, or another took over first."""
-    selector = {**_held(seen), **({"$expr": HAS_EXPIRED} if if_expired else {})}
-    update = [{"$set": lease_fields(seconds, session)}]
-    while True:
-        try:
-            taken: Document | None = await maybe_await(
-                records(store).find_one_and_update(
-                    selector, update, return_document=ReturnDocument.AFTER, maxTimeMS=_BLOCKED_MS
-                )
-            )
-            return taken
-        except ExecutionTimeout:
-            # A worker that died inside a batch would hold the record for a minute or more.
-            await _end_transaction(store, seen["session"])
+    selector = {**_held(seen), **({"$expr": lease.HAS_EXPIRED} if if_expired else {})}
+    fields, sessions = lease_fields(seconds, session), [seen["session"]] if seen.has_worker else []
 
+    async def take(max_time_ms: int) -> Document | None:
+        return await lease.update(records(store), selector, fields, maxTimeMS=max_time_ms)
 
-async def _end_transaction(store: Store, session_id: Document | None) -> None:
-    # Where the command is refused, the transaction ends at its lifetime.
-    if session_id:
-        with suppress(OperationFailure):
-            await maybe_await(store.client.admin.command("killSessions", [session_id]))
-
-
-async def renew(store: Store, record: Document) -> Document | None:
-    """The record as it is now, or None once this generation has ended."""
-    update = [{"$set": {"expires_at": _expiry(store.config.operation_lease_seconds)}}]
-    renewed: Document | None = await maybe_await(
-        records(store).find_one_and_update(
-            _held(record), update, return_document=ReturnDocument.AFTER
-        )
+    # Where the worker's session cannot be ended, its transaction ends at its lifetime.
+    taken = await retrying(
+        store.driver,
+        lambda: lease.despite_transactions(records(store), sessions, take),
+        lambda error: isinstance(error, ExecutionTimeout),
     )
-    return renewed
+    return None if taken is None else Record(taken)
 
 
-async def let_go(store: Store, record: Document) -> None:
+async def renew(store: Store, record: Record) -> Record | None:
+    """The record as it is now, or None once this generation has ended."""
+    renewed = await lease.renew(records(store), _held(record), store.config.operation_lease_seconds)
+    return None if renewed is None else Record(renewed)
+
+
+async def let_go(store: Store, record: Record) -> None:
     """Ends the lease early, so that recovery need not wait for it."""
-    update = [{"$set": {"expires_at": "$$NOW", "session": None}}]
-    await maybe_await(records(store).update_one(_held(record), update))
+    await lease.release(records(store), _held(record), session=None)
 
 
 async def take_step(
-    store: Store, session: Session, record: Document, step: Step, **fields: object
-) -> Document:
+    store: Store, session: Session, record: Record, step: Step, **fields: object
+) -> Record:
     """The first write of each of an operation's transactions. Returns the new record."""
     allowed, state = STEPS[step]
-    changes = {name: {"$literal": value} for name, value in fields.items()}
-    changes["expires_at"] = _expiry(store.config.operation_lease_seconds)
-    stepped: Document | None = await maybe_await(
-        records(store).find_one_and_update(
-            {**_held(record), "state": {"$in": list(allowed)}},
-            [{"$set": {**changes, "state": state or "$state"}}],
-            return_document=ReturnDocument.AFTER,
-            session=session,
-        )
-    )
+    changes: Document = {name: {"$literal": value} for name, value in fields.items()}
+    changes["state"] = state or "$state"
+    changes["expires_at"] = lease.expiry(store.config.operation_lease_seconds)
+    selector = {**_held(record), "state": {"$in": list(allowed)}}
+    stepped = await lease.update(records(store), selector, changes, session=session)
     if stepped is None:
         raise superseded(record)
-    return stepped
+    return Record(stepped)
 
 
-def superseded(record: Document) -> LeaseLost:
+def superseded(record: Record) -> LeaseLost:
     return LeaseLost(
-        f"The operation {record['_id']!r:.80} was taken over, aborted or finished elsewhere, so "
+        f"The operation {record.id!r:.80} was taken over, aborted or finished elsewhere, so "
         "this worker stopped. `truetally operations list` shows its state."
     )

@@ -12,7 +12,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
-from pymongo import AsyncMongoClient
+from bson.errors import InvalidBSON
+from pymongo import AsyncMongoClient, MongoClient
 from pymongo.errors import OperationFailure
 
 from tests.support.tools import TAPPED, Tap, blocked, failing
@@ -47,6 +48,10 @@ def raising_at(call, kind):
         gc.enable()
 
 
+def own_database(world):
+    return world.exits.enter_context(MongoClient(world.uri)).get_default_database()
+
+
 def open_transactions(world):
     listing = [{"$currentOp": {"idleSessions": True}}, {"$match": {"transaction": {"$ne": None}}}]
     return world.database.client.admin.aggregate(listing).to_list()
@@ -62,15 +67,17 @@ def vote_of(hook, name, **options):
     return hook.update("p1-0", vote, operation=name, **options)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [SoftLimit, KeyboardInterrupt])
 def test_an_exception_at_any_point_leaves_nothing_half_done_or_locked(world, kind, step):
     world.add_project(studies=1)
-    hook = Hook(*Tap(world).parts)
+    hook = Hook(own_database(world), CATALOGUE)
     vote_of(hook, "first")
     for call in count(kind is SoftLimit, step):
         name = f"m-{call}"
-        with suppress(kind), raising_at(call, kind) as places:
+        # The driver's decoder turns any exception into InvalidBSON.
+        with suppress(kind, InvalidBSON), raising_at(call, kind) as places:
             vote_of(hook, name)
         if not places:
             break
@@ -85,15 +92,15 @@ def test_an_exception_at_any_point_leaves_nothing_half_done_or_locked(world, kin
 
 def test_a_caller_that_catches_the_exception_cannot_commit_half_a_write(world):
     world.add_project(studies=1, enable=False)
-    parts = Tap(world).parts
-    hook, commits = Hook(*parts), set()
+    database = own_database(world)
+    hook, commits = Hook(database, CATALOGUE), set()
     vote_of(hook, "first")
     for call in count(0, 7):
         name = f"m-{call}"
-        with parts[0].client.start_session() as session:
+        with database.client.start_session() as session:
             session.start_transaction()
-            parts[0].projects.find_one(session=session)
-            with suppress(SoftLimit), raising_at(call, SoftLimit) as places:
+            database.projects.find_one(session=session)
+            with suppress(SoftLimit, InvalidBSON), raising_at(call, SoftLimit) as places:
                 vote_of(hook, name, session=session)
             try:
                 session.commit_transaction()
