@@ -25,10 +25,7 @@ COMMANDS = {
     "query": ("query", "Read statistics."),
     "ledger": ("ledger", "Show why a project's counts changed."),
     "import": ("imports", "Import a file as one new search."),
-    "bulk-update": ("imports", "Apply a bulk-update CSV."),
-    "search": ("deletions", "Delete or restore a search."),
-    "project": ("deletions", "Delete, restore or purge a project."),
-    "question": ("deletions", "Delete a question and its answers."),
+    "purge": ("operations", "Remove all that is kept about a deleted tenant."),
     "fence": ("operations", "Open or release a fence for another program."),
     "operations": ("operations", "List, resume or abort fenced operations."),
     "checkpoint": ("history", "Record a project's statistics in its history."),
@@ -41,20 +38,48 @@ COMMANDS = {
 }
 
 
+def _review_commands() -> dict[str, tuple[str, str]]:
+    from truetally.review.cli import COMMANDS
+
+    return COMMANDS
+
+
+def _uses_review() -> bool:
+    """For the list of commands, where only the environment can have named a catalogue."""
+    if not (names := os.environ.get("TRUETALLY_CATALOGUE", "").split()):
+        return True
+    from truetally.cli.app import load_catalogue
+    from truetally.core.errors import TruetallyError
+    from truetally.review.recovery import has_review_operations
+
+    try:
+        return any(has_review_operations(load_catalogue(name)) for name in names)
+    except TruetallyError:
+        return False
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS, *(_review_commands() if _uses_review() else ())]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        # `--catalogue` follows the name, so a review command checks the catalogue itself.
+        if cmd_name in COMMANDS:
+            module = import_module(f"truetally.cli.commands.{COMMANDS[cmd_name][0]}")
+        elif cmd_name in _review_commands():
+            module = import_module(f"truetally.review.cli.{_review_commands()[cmd_name][0]}")
+        else:
             return None
-        module = import_module(f"truetally.cli.commands.{COMMANDS[cmd_name][0]}")
         found = (it for it in vars(module).values() if isinstance(it, click.Command))
         return next(command for command in found if command.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        sections = {"Commands": COMMANDS}
+        if _uses_review():
+            sections["Commands of the review catalogue"] = _review_commands()
+        for title, commands in sections.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in commands.items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

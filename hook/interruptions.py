@@ -14,6 +14,7 @@ from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 from truetally.core.errors import TruetallyError
 from truetally.mongo.driver import maybe_await
+from truetally.mongo.failures import Code, code_of
 from truetally.mongo.queries import Session
 from truetally.store.store import Store
 
@@ -55,7 +56,8 @@ async def _to_the_end(store: Store, cleanup: Coroutine[Any, Any, None]) -> None:
             with pymongo.timeout(_PATIENCE_SECONDS):
                 await cleanup
         except PyMongoError as error:
-            log.warning("cannot end an interrupted transaction", extra={"error": str(error)})
+            if code_of(error) != Code.NO_SUCH_TRANSACTION:
+                log.warning("cannot end an interrupted transaction", extra={"error": str(error)})
 
     # A cancel scope cancels every wait inside it again.
     await (attempt() if store.driver.blocking else asyncio.shield(attempt()))

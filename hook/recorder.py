@@ -90,9 +90,9 @@ class Recorder:
         try:
             # A duplicate key would abort the caller's transaction, so look first.
             return await self._replay_or_write(request, session)
-        except BaseException as error:
-            # The caller may catch this and commit. After the server's own error it cannot.
-            if request.is_half_done and not isinstance(error, OperationFailure):
+        except BaseException:
+            # The caller may catch this and commit.
+            if request.is_half_done:
                 await interruptions.spoil_callers_transaction(self._store, session)
             raise
 

@@ -1,5 +1,7 @@
 """The review's own kinds of operation, named so that readers never load their code."""
 
+from truetally.core import Catalogue
+
 SEARCH_IMPORT = "search-import"
 FILE_UPDATE = "file-update"
 SEARCH_DELETE = "search-delete"
@@ -17,3 +19,8 @@ OPERATIONS = {
     RESERVATION_EXPIRY: "truetally.review.operations.reservations:ReservationExpiry",
     QUESTION_DELETE: "truetally.review.operations.questions:QuestionDeletion",
 }
+
+
+def has_review_operations(catalogue: Catalogue) -> bool:
+    """Whether it is the review catalogue, or one of the application's that extends it."""
+    return OPERATIONS.items() <= catalogue.operations.items()

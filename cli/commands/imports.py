@@ -17,34 +17,34 @@ from truetally.hook.operations.imports import rehearse
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.review.files import Choices, Report, read_documents
-from truetally.review.operations import import_search, update_studies
+from truetally.review.operations import import_search
 from truetally.review.operations.voters import opened
 from truetally.store.operations.records import require_tenant
 
-_file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
-_stage_option = click.option(
+file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
+stage_option = click.option(
     "--stage", "stage_id", help="The stage of the file's votes. Default: the first that screens."
 )
-_not_screener_option = click.option(
+not_screener_option = click.option(
     "--not-screener",
     "not_screeners",
     multiple=True,
     metavar="HEADING",
     help="A column that holds no votes. Repeatable.",
 )
-_encoding_option = click.option("--encoding", help="Such as cp1250. Default: detected.")
-_sheet_option = click.option("--sheet", help="The workbook's sheet, if several hold studies.")
+encoding_option = click.option("--encoding", help="Such as cp1250. Default: detected.")
+sheet_option = click.option("--sheet", help="The workbook's sheet, if several hold studies.")
 
 
 @contextmanager
-def _reading(description: str, file: Path) -> Iterator[Callable[..., None]]:
+def reading(description: str, file: Path) -> Iterator[Callable[..., None]]:
     with progress(description) as advance:
         yield lambda done, total=None: advance(done, total or file.stat().st_size)
 
 
 @click.command("import")
 @click.argument("project")
-@_file_argument
+@file_argument
 @click.option("--create", is_flag=True, help="Create a missing project, and the file's screeners.")
 @click.option("--again", is_flag=True, help="Import a file that the project already has.")
 @click.option("--search", "--partition", "search_id", metavar="ID", help="The new search's id.")
@@ -57,10 +57,10 @@ def _reading(description: str, file: Path) -> Iterator[Callable[..., None]]:
     metavar="HEADING",
     help="A column of one screener's votes. Repeatable.",
 )
-@_not_screener_option
-@_encoding_option
-@_sheet_option
-@_stage_option
+@not_screener_option
+@encoding_option
+@sheet_option
+@stage_option
 @operation_id_option
 @with_app
 def import_file(app: App, project: str, file: Path, **options: Any) -> None:
@@ -70,8 +70,8 @@ def import_file(app: App, project: str, file: Path, **options: Any) -> None:
     PubMed XML, or JSON Lines.
     """
     app.catalogue.require_writable()
-    options["choices"] = _take_choices(options)
-    with _reading("Reading", file) as advance:
+    options["choices"] = take_choices(options)
+    with reading("Reading", file) as advance:
         if is_review(app):
             done = import_search(Operations(*app.parts), project, file, on_read=advance, **options)
             done.update(search_id=done.get("partition"), studies=done["documents"])
@@ -86,18 +86,18 @@ def import_file(app: App, project: str, file: Path, **options: Any) -> None:
             say(f"Would import {summary}. Nothing was written.")
         else:
             say(f"Imported {summary} as the {partition} {done['partition']}.")
-        _describe(done["report"])
+        describe(done["report"])
         if names := done.get("new_members"):
             say(f"New members, from the file's votes: {', '.join(names)}.")
 
     app.report(done, for_people)
 
 
-def _take_choices(options: Document) -> Choices:
+def take_choices(options: Document) -> Choices:
     return Choices(**{name: options.pop(name) for name in Choices._fields if name in options})
 
 
-def _describe(report: Document | None) -> None:
+def describe(report: Document | None) -> None:
     if report is None:
         return
     say(f"Read as: {', '.join(filter(None, (report['form'], report['encoding'])))}")
@@ -153,32 +153,3 @@ def _import_documents(
             project, partition, documents, operation_id=operation_id, input_digest=file_digest
         )
     return {**done, "report": report.if_complete()}
-
-
-@click.command("bulk-update")
-@click.argument("project")
-@_file_argument
-@_not_screener_option
-@_encoding_option
-@_sheet_option
-@_stage_option
-@operation_id_option
-@with_app
-def bulk_update(app: App, project: str, file: Path, **options: Any) -> None:
-    """Apply SyRF's bulk-update CSV to PROJECT. The whole file is checked first."""
-    require_review(app, "bulk-update")
-    options["choices"] = _take_choices(options)
-    with _reading("Updating", file) as advance:
-
-        def on_progress(operation: Document) -> None:
-            if operation["planned"]:
-                advance(operation["documents"], operation["planned"])
-
-        library = Operations(*app.parts, on_progress=on_progress)
-        done = update_studies(library, project, file, on_read=advance, **options)
-
-    def for_people() -> None:
-        say(f"Updated {done['documents']:,} studies in {project}.")
-        _describe(done["report"])
-
-    app.report(done, for_people)

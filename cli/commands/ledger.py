@@ -9,15 +9,15 @@ from truetally.projector import Admin
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @with_app
-def ledger(app: App, project: str, limit: int) -> None:
-    """Show why the counts of PROJECT changed, newest first. --json lists every move.
+def ledger(app: App, tenant: str, limit: int) -> None:
+    """Show why the counts of TENANT changed, newest first. --json lists every move.
 
     Writes made without the hook are counted too, but leave no entry.
     """
-    entries = Admin(*app.parts).ledger(project, limit)
+    entries = Admin(*app.parts).ledger(tenant, limit)
     rows = [
         (it["recorded_at"][:19], it["reason"], it["actor"], it["document_id"], _moved(it))
         for it in entries

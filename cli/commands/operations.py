@@ -4,6 +4,7 @@ from contextlib import contextmanager
 import click
 
 from truetally.cli.app import App, with_app
+from truetally.cli.confirm import confirm
 from truetally.cli.output import print_table, progress, say
 from truetally.core.errors import InvalidCatalogue
 from truetally.hook.operations import Operations
@@ -22,9 +23,9 @@ def working(app: App, description: str) -> Iterator[Operations]:
 
 
 def is_review(app: App) -> bool:
-    from truetally.review.recovery import OPERATIONS
+    from truetally.review.recovery import has_review_operations
 
-    return OPERATIONS.items() <= app.catalogue.operations.items()
+    return has_review_operations(app.catalogue)
 
 
 def require_review(app: App, command: str) -> None:
@@ -36,38 +37,51 @@ def require_review(app: App, command: str) -> None:
         )
 
 
+@click.command()
+@click.argument("tenant")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@with_app
+def purge(app: App, tenant: str, yes: bool) -> None:
+    """Remove a deleted TENANT's statistics, ledger and history for good. Its documents stay."""
+    if not yes:
+        confirm(f"Remove the statistics, ledger and history of {tenant} for good?")
+    with working(app, "Purging") as library:
+        done = library.purge(tenant)
+    app.report(done, lambda: say(f"Purged {tenant}."))
+
+
 @click.group()
 def fence() -> None:
     """Open or release a fence for another program."""
 
 
 @fence.command("open")
-@click.argument("project")
+@click.argument("tenant")
 @click.option("--family", "families", multiple=True, help="Only this family. Can be repeated.")
 @click.option("--seconds", type=float, help="When it counts as abandoned. Default: an hour.")
 @operation_id_option
 @with_app
 def open_fence(
     app: App,
-    project: str,
+    tenant: str,
     families: tuple[str, ...],
     seconds: float | None,
     operation_id: str | None,
 ) -> None:
-    """Answer PROJECT live until the fence is released. Prints the fence's id."""
+    """Answer TENANT live until the fence is released. Prints the fence's id."""
     opened = Operations(*app.parts).open_fence(
-        project, families=families or None, seconds=seconds, operation_id=operation_id
+        tenant, families=families or None, seconds=seconds, operation_id=operation_id
     )
     app.report(opened, lambda: say(opened["id"]))
 
 
 @fence.command("release")
-@click.argument("project")
+@click.argument("tenant")
 @click.argument("operation_id", metavar="FENCE")
 @with_app
-def release_fence(app: App, project: str, operation_id: str) -> None:
-    """Release FENCE, and recount PROJECT."""
-    _report_end(app, Operations(*app.parts).release_fence(project, operation_id))
+def release_fence(app: App, tenant: str, operation_id: str) -> None:
+    """Release FENCE, and recount TENANT."""
+    _report_end(app, Operations(*app.parts).release_fence(tenant, operation_id))
 
 
 @click.group()
@@ -76,13 +90,13 @@ def operations() -> None:
 
 
 @operations.command("list")
-@click.argument("project", required=False)
+@click.argument("tenant", required=False)
 @click.option("--unfinished", is_flag=True, help="Leave out the finished ones.")
 @with_app
-def list_operations(app: App, project: str | None, unfinished: bool) -> None:
+def list_operations(app: App, tenant: str | None, unfinished: bool) -> None:
     """Show the unfinished operations, then the latest finished ones."""
-    found = Operations(*app.parts).list_operations(project, unfinished)
-    columns = ("id", "project", "kind", "state", "documents", "started", "error")
+    found = Operations(*app.parts).list_operations(tenant, unfinished)
+    columns = ("id", "tenant", "kind", "state", "documents", "started", "error")
     rows = [
         (
             *(it[name] for name in ("id", "project", "kind")),

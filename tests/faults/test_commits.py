@@ -46,6 +46,17 @@ def test_hook_and_fold_take_effect_once_through_a_fault(world, fault):
         tools.assert_in_parity(world)
 
 
+@pytest.mark.parametrize("fault", ["write conflict", "connection lost in a write"])
+def test_a_write_sent_with_its_entry_takes_effect_once_through_a_fault(world, fault):
+    world.add_project(studies=1, enable=False)
+    hook = Hook(*Tap(world).parts)
+    hook.delete("p1-0")
+    with failing(world, TAPPED, ["bulkWrite", "insert"], {"times": 2}, **FAULTS[fault][1]) as hit:
+        hook.insert({"project_id": "p1"})
+        hit()
+    assert (world.studies.count_documents({}), len(world.admin.ledger("p1"))) == (1, 2)
+
+
 def test_a_commit_that_stays_unknown_is_typed_and_does_not_end_the_projector(make_world):
     world = make_world(transaction_retry_seconds=0.2)
     world.add_project(studies=3)

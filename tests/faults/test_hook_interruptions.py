@@ -126,6 +126,18 @@ def test_a_caller_that_catches_a_refusal_cannot_commit_the_refused_write(world, 
     assert "title" not in world.studies.find_one()
 
 
+def test_a_caller_cannot_commit_a_write_whose_entry_was_refused(world):
+    world.add_project(studies=1, enable=False)
+    parts = Tap(world).parts
+    with parts[0].client.start_session() as session:
+        session.start_transaction()
+        with failing(world, TAPPED, ["insert"], errorCode=13), pytest.raises(OperationFailure):
+            vote_of(Hook(*parts), "m1", session=session)
+        with pytest.raises(OperationFailure):
+            session.commit_transaction()
+    assert "screenings" not in world.studies.find_one()
+
+
 def test_a_real_signal_during_the_commit_frees_the_document(world):
     def stop(number, frame):
         raise SoftLimit

@@ -2,6 +2,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import bson
 import pytest
 from bson import Binary
 from pymongo import AsyncMongoClient, MongoClient
@@ -205,6 +206,36 @@ def test_bad_requests_get_typed_errors_and_write_nothing(world):
         3,
         [],
     )
+
+
+def test_a_document_of_the_largest_size_is_written_with_its_entry(world):
+    votes = [vote(f"m{n}" * 50, "include") for n in range(90)]
+    document = {"_id": "large", "project_id": "p1", "screenings": votes, "text": ""}
+    document["text"] = "x" * ((16 << 20) - len(bson.encode(document)))
+    world.hook.insert(document)
+    assert world.stored(reader=world.new_reader(writers="declared"))[SCREENING]["started"] == 1
+
+
+def test_the_servers_refusal_of_a_write_is_typed_and_leaves_no_entry(world):
+    if world.database.client.is_mongos:
+        pytest.skip("a unique index on shards must start with the shard key")
+    world.studies.create_index("doi", unique=True, partialFilterExpression={"doi": {"$gt": ""}})
+    world.database.command("collMod", "studies", validator={"year": {"$not": {"$lt": 0}}})
+    world.studies.update_one({"_id": "p1-0"}, {"$set": {"doi": "taken"}})
+    with pytest.raises(errors.DocumentExists):
+        world.hook.insert({"project_id": "p1", "doi": "taken"})
+    with pytest.raises(errors.InvalidCommand):
+        world.hook.replace("p1-1", {"project_id": "p1", "year": -1})
+    assert world.admin.ledger("p1") == []
+
+
+def test_racing_replacements_of_one_document_all_commit(world):
+    def write(number):
+        fields = {"project_id": "p1", "screenings": [vote(f"m{number}", "include")]}
+        return world.hook.replace("p1-0", fields)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len({it.revision_before for it in pool.map(write, range(30))}) == 30
 
 
 def test_the_callers_uuid_representation_is_kept(world):

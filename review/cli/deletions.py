@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from truetally.cli.app import App, with_app
-from truetally.cli.commands.operations import operation_id_option, require_review, working
+from truetally.cli.commands.operations import operation_id_option, purge, require_review, working
 from truetally.cli.confirm import confirm
 from truetally.cli.output import say
 from truetally.hook import Hook
@@ -85,17 +85,7 @@ def restore_project(app: App, project_id: str) -> None:
     app.report({"project": project_id, "deleted": False}, lambda: say(message))
 
 
-@project.command()
-@click.argument("project_id", metavar="PROJECT")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@with_app
-def purge(app: App, project_id: str, yes: bool) -> None:
-    """Remove a deleted PROJECT's statistics, ledger and history for good. Its documents stay."""
-    if not yes:
-        confirm(f"Remove the statistics, ledger and history of {project_id} for good?")
-    with working(app, "Purging") as operations:
-        done = operations.purge(project_id)
-    app.report(done, lambda: say(f"Purged the project {project_id}."))
+project.add_command(purge)
 
 
 @click.group()
