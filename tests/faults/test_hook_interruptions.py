@@ -58,8 +58,10 @@ def open_transactions(world):
 
 
 def assert_whole_or_absent(world, name, place):
-    has_vote = any(it["member_id"] == name for it in world.studies.find_one().get("screenings", []))
-    assert has_vote == bool(world.store.ledger.find_one({"_id": name})), place
+    # One snapshot, since a commit may be landing just now.
+    with world.database.client.start_session(snapshot=True) as session:
+        votes = world.studies.count_documents({"screenings.member_id": name}, session)
+        assert votes == world.store.ledger.count_documents({"_id": name}, session), place
 
 
 def vote_of(hook, name, **options):
@@ -68,6 +70,7 @@ def vote_of(hook, name, **options):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [SoftLimit, KeyboardInterrupt])
 def test_an_exception_at_any_point_leaves_nothing_half_done_or_locked(world, kind, step):
