@@ -44,6 +44,15 @@ class Definition:
         stages = [stage for grouping in self.groupings for stage in grouping.stages]
         return sorted({stage["$lookup"]["from"] for stage in stages if "$lookup" in stage})
 
+    @property
+    def signature(self) -> bytes:
+        """Two definitions with the same one have the same rows."""
+        groupings = [
+            [it.stages, it.key, [accumulator.signature for accumulator in it.accumulators]]
+            for it in self.groupings
+        ]
+        return signature([self.collection, self.dimensions, self.times, self.fixed, groupings])
+
     def dimension_of(self, path: str) -> int | None:
         """The place of a dimension that holds the path."""
         return next((n for n, it in enumerate(self.dimensions) if is_within(path, it)), None)
@@ -87,6 +96,8 @@ def analyse(
             return test.kind is not Kind.COMPUTED
         if test.kind is Kind.EQUALITY or any(is_within(test.path, field) for field in by):
             return True
+        if all(f"${test.path}" in it.key_parts and not it.stages for it in groupings):
+            return True  # rows are kept apart by it anyway
         if test.kind is Kind.PRESENCE:
             return test.path not in sampled.many_valued
         is_measure = any(overlaps(test.path, path) for path in summed)

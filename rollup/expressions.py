@@ -6,6 +6,8 @@ from typing import Any
 from truetally.rollup.pipelines import Document, children
 
 WHOLE_DOCUMENT = ""
+# `cut` keeps whole what lies deeper, because each level doubles its expression.
+CUT_DEPTH = 4
 
 _ROOTS = ("$$ROOT", "$$CURRENT")
 # With any of these, one document can give different results at different times.
@@ -116,7 +118,7 @@ def cut(path: str) -> Any:
     {"a.x": null} matches, and the other drops a scalar that stands where an object should.
     """
     first, *rest = path.split(".")
-    return _cut(f"${first}", rest[:3])  # each level doubles the expression
+    return _cut(f"${first}", rest[: CUT_DEPTH - 1])
 
 
 def _cut(value: str, names: list[str]) -> Any:

@@ -1,6 +1,7 @@
 """Whether a rollup can answer a pipeline."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -11,9 +12,13 @@ from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
 from truetally.rollup import pipelines
 from truetally.rollup.conditions import condition_signature, tests_in
 from truetally.rollup.definition import Definition
-from truetally.rollup.pipelines import Document, signature
+from truetally.rollup.expressions import volatile_part
+from truetally.rollup.pipelines import Document, children, signature
 from truetally.rollup.shape import COUNT, Branch, Grouping, Shape, shape_of
+from truetally.rollup.times import MAX_INSTANTS, instants
 
+_REMEMBERED_BYTES = 16 << 10
+_OPEN_STAGES = {"$lookup", "$graphLookup", "$unionWith", "$sample"}
 _ONE_TO_ONE = {"$set", "$unset", "$project", "$replaceWith", "$lookup", "$sort"}
 
 
@@ -31,6 +36,12 @@ class Plan:
     conditions: list[Document]  # those that are not fixed, and so run on the rows
     branches: list[BranchPlan]
 
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Its answer depends on nothing but the rollup's own collections."""
+        later = [self.shape.after_facet, [it.later for it in self.shape.branches]]
+        return not volatile_part(later) and not _names(later) & _OPEN_STAGES
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -46,12 +57,20 @@ def match(
 
 
 def try_shape(encoded: bytes) -> Shape | Mismatch:
+    return _try_shape(encoded) if len(encoded) > _REMEMBERED_BYTES else _remembered_shape(encoded)
+
+
+def _try_shape(encoded: bytes) -> Shape | Mismatch:
     try:
         return shape_of(pipelines.decode(encoded))
     except (InvalidPipeline, UnsupportedPipeline) as error:
         return Mismatch(str(error))
 
 
+_remembered_shape = lru_cache(maxsize=256)(_try_shape)
+
+
+@lru_cache(maxsize=256)
 def match_shape(definition: Definition, shape: Shape) -> Plan | Mismatch:
     fixed = {condition_signature(it): it for it in definition.fixed}
     given = {condition_signature(it): it for it in shape.conditions}
@@ -67,6 +86,8 @@ def match_shape(definition: Definition, shape: Shape) -> Plan | Mismatch:
                 return Mismatch(f"$expr computes with {test.path}. Compare it with dates instead.")
             subject = test.path or "the whole document"
             return Mismatch(f"$match tests {subject}, which is not a dimension of the rollup.")
+    if sum(len(instants(conditions, path)) for path in definition.times) > MAX_INSTANTS:
+        return Mismatch(f"$match cuts time at more than {MAX_INSTANTS} instants.")
     branches = []
     for branch in shape.branches:
         planned = _plan_branch(definition, branch)
@@ -110,6 +131,11 @@ def _difference(kept: Grouping, asked: Grouping) -> tuple[int, str] | None:
             order = f" in the order {_shown(dict(accumulator.sort))}" if accumulator.sort else ""
             return 2, f"The rollup does not keep {written}{order}."
     return None
+
+
+def _names(value: Any) -> set[str]:
+    own = set(value) if isinstance(value, dict) else set()
+    return own.union(*map(_names, children(value)))
 
 
 def _shown(value: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import bson
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.errors import BSONError
+from bson.raw_bson import RawBSONDocument
 
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
 
@@ -14,6 +15,12 @@ Pipeline = list[Document]
 
 # Decodes every date, and leaves UUIDs as the bytes that they were sent as.
 CODEC: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
+# Leaves inner documents as bytes, so that users' values reach rows exactly as they were stored.
+RAW: CodecOptions[RawBSONDocument] = CodecOptions(
+    document_class=RawBSONDocument,
+    datetime_conversion=DatetimeConversion.DATETIME_MS,
+    unicode_decode_error_handler="replace",
+)
 
 # What a rollup may be made from, or serve. Its rewritten pipelines must fit MongoDB's limits.
 MAX_BYTES = 256 << 10
