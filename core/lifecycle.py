@@ -50,6 +50,9 @@ class FallbackReason(StrEnum):
     STREAM_UNAVAILABLE = "StreamUnavailable"
     SOURCE_CHANGED = "SourceChanged"
     PENDING_WRITES = "PendingWrites"
+    NO_ROLLUP = "NoRollup"
+    UNSUPPORTED = "UnsupportedPipeline"
+    UNCOUNTED = "UncountedDocuments"
 
 
 class Unprovable(Exception):

@@ -1,7 +1,8 @@
 """An operator's actions. Each works whether or not a daemon is running."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from truetally.core import errors
 from truetally.core.catalogue import Catalogue
@@ -21,6 +22,8 @@ from truetally.projector.administration import (
     status,
 )
 from truetally.projector.daemon import Projector
+from truetally.projector.rollups import commands as rollups
+from truetally.projector.rollups.creation import checked_request
 from truetally.store import jobs, ledger, schema, switches
 from truetally.store.config import Config
 from truetally.store.controls import Controls, current_controls
@@ -47,6 +50,40 @@ class Admin:
         if not isinstance(self.database_store, Store):
             raise errors.InvalidConfiguration("This needs a catalogue. Pass one to Admin.")
         return self.database_store
+
+    @explained()
+    def create_rollup(
+        self,
+        name: str,
+        collection: str,
+        pipeline: Sequence[Mapping[str, Any]],
+        by: Sequence[str] = (),
+        *,
+        claims: Mapping[str, str] | None = None,
+        on_progress: OnProgress | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> Document:
+        """Builds a rollup from an example, or replaces the one of this name, and tries it.
+
+        `claims` binds fields to the claims of HTTP tokens. Warnings of size and missing indexes
+        come before the build, and are logged unless `on_warning` takes them.
+        """
+        store = self.database_store
+        request = checked_request(store, name, collection, pipeline, by, claims or {})
+        return rollups.create(store, request, on_progress, on_warning)
+
+    @explained()
+    def list_rollups(self) -> list[Document]:
+        return rollups.summaries(self.database_store)
+
+    @explained()
+    def audit_rollup(self, name: str, on_progress: OnProgress | None = None) -> Document:
+        """Compares the rows with a recount, and repairs them."""
+        return rollups.audit(self.database_store, name, on_progress)
+
+    @explained()
+    def drop_rollup(self, name: str) -> None:
+        rollups.drop(self.database_store, name)
 
     @explained()
     def init(self) -> list[Document]:

@@ -34,6 +34,7 @@ from truetally.projector.catalogue import CatalogueProjection
 from truetally.projector.health import FOLD, Health
 from truetally.projector.leader import Leader
 from truetally.projector.projection import Chore, Definitions
+from truetally.projector.rollups.projection import Rollups
 from truetally.projector.setup_restorer import SetupRestorer
 from truetally.projector.tailer import Tailer
 from truetally.projector.term import Term
@@ -222,10 +223,11 @@ class Projector:
         self.health.forget_troubles()
 
     def _definitions(self, term: Term) -> list[Definitions]:
-        return [
+        catalogues = [
             CatalogueProjection(Leader(store, term), restorer)
             for store, restorer in zip(self.stores, self.restorers, strict=True)
         ]
+        return [*catalogues, Rollups(term)]
 
     def _repeat(self, term: Term, chore: Chore) -> None:
         # A failed renewal must be tried again before the lease runs out.

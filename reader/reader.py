@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from functools import cache, partial, wraps
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from truetally.core.access import Caller
@@ -23,6 +23,8 @@ from truetally.reader.history import Archive, HistoryPage, Place, check_limit
 from truetally.reader.notifications import Hub, Notification, Notifications, Subscription
 from truetally.reader.permissions import Permissions
 from truetally.reader.query import Query
+from truetally.reader.rollups import Answer, DocumentCount, Rollup
+from truetally.reader.rollups.reader import RollupReader
 from truetally.reader.selections import Selections, resolve
 from truetally.reader.snapshots import SnapshotReader
 from truetally.reader.tenant_snapshot import TenantSnapshot
@@ -61,6 +63,7 @@ class AsyncReader:
             self._snapshots = SnapshotReader(store)
             self._tenant_reader = TenantReader(store, self._snapshots)
             self._hub = Hub(self._tenant_reader)
+        self._rollups = RollupReader(self._snapshots)
 
     @property
     def store(self) -> Store:
@@ -71,6 +74,26 @@ class AsyncReader:
         if self._tenant_reader is None:
             raise InvalidConfiguration("This needs a catalogue. Pass one to the reader.")
         return self._tenant_reader
+
+    async def aggregate(
+        self, collection: str, pipeline: Sequence[Mapping[str, Any]], *, live: bool = False
+    ) -> Answer:
+        """MongoDB's own result, at a snapshot with every write acknowledged before the call."""
+        return await self._rollups.aggregate(collection, pipeline, live)
+
+    async def count_documents(
+        self, collection: str, filter: Mapping[str, Any], *, live: bool = False
+    ) -> DocumentCount:
+        pipeline: list[Document] = [{"$match": filter}, {"$group": {"_id": 1, "n": {"$sum": 1}}}]
+        return DocumentCount.of(await self.aggregate(collection, pipeline, live=live))
+
+    async def explain(self, collection: str, pipeline: Sequence[Mapping[str, Any]]) -> Document:
+        """Which rollup serves the pipeline, and the first thing that keeps each from doing so."""
+        return await self._rollups.explain(collection, pipeline)
+
+    async def rollups(self) -> list[Rollup]:
+        """The database's rollups, by name."""
+        return await self._rollups.rollups()
 
     async def query(
         self,
@@ -87,7 +110,7 @@ class AsyncReader:
         name = store.catalogue.tenant.text(tenant)
         query = Query(self._tenants, name, targets, caller, consumer, live)
         bundle = await self._snapshots.retrying(query.answer)
-        count, observe = _meters(bundle.read_source, bundle.fallback_reason)
+        count, observe = metrics.read_meters(bundle.read_source, bundle.fallback_reason)
         count()
         observe(time.perf_counter() - started)
         return bundle
@@ -238,13 +261,6 @@ class AsyncReader:
         await self.close()
 
 
-@cache
-def _meters(source: str, reason: str | None) -> tuple[Callable[[], None], Callable[[float], None]]:
-    return metrics.READS.labels(source, reason or "").inc, metrics.READ_SECONDS.labels(
-        source
-    ).observe
-
-
 class _OnBlockingClient(AsyncReader):
     _blocking = True
 
@@ -274,6 +290,10 @@ class Reader:
     def store(self) -> Store:
         return self._inner.store
 
+    aggregate = _blocking(AsyncReader.aggregate)
+    count_documents = _blocking(AsyncReader.count_documents)
+    explain = _blocking(AsyncReader.explain)
+    rollups = _blocking(AsyncReader.rollups)
     query = _blocking(AsyncReader.query)
     describe = _blocking(AsyncReader.describe)
     history = _blocking(AsyncReader.history)

@@ -84,7 +84,7 @@ def _joins_of(grouping: Grouping) -> Iterator[tuple[int, Join]]:
 
 
 def joined_ids(join: Join, foreign_documents: Iterable[Document]) -> Pipeline:
-    """The `id` of each source document that may join one of these."""
+    """The `_id` of each source document that may join one of these."""
     names = join.foreign_field.split(".")
     values = {signature(it): it for each in foreign_documents for it in _values(each, names)}
     local, scalars = join.local_field, [it for it in values.values() if type(it) in _SCALARS]
@@ -98,7 +98,7 @@ def joined_ids(join: Join, foreign_documents: Iterable[Document]) -> Pipeline:
     return [
         *carrier.stages(),
         {"$match": {"$or": tests}},
-        {"$replaceWith": {"id": carrier.before("id")}},
+        {"$replaceWith": {"_id": carrier.before("id")}},
     ]
 
 
@@ -168,7 +168,9 @@ def _is_stored(path: str, stages: Pipeline) -> bool:
             unwound += [it for it in [_unwound(stage)] if it and overlaps(it, path)]
         elif name not in ("$match", "$sort"):
             return False
-    is_unwound_simply = len(set(unwound)) == len(unwound) and all(is_within(path, it) for it in unwound)
+    is_unwound_simply = len(set(unwound)) == len(unwound) and all(
+        is_within(path, it) for it in unwound
+    )
     return is_unwound_simply and top_field(path) not in map(top_field, written)
 
 

@@ -55,7 +55,9 @@ class Sum:
         """Whatever is no number is passed over, as MongoDB does."""
         types = set(map(type, values))
         for number_type in types:
-            alike: list[Any] = values if len(types) == 1 else [it for it in values if type(it) is number_type]
+            alike: list[Any] = (
+                values if len(types) == 1 else [it for it in values if type(it) is number_type]
+            )
             if number_type is int or number_type is Int64:
                 kind = "int" if number_type is int else "long"
                 self._add(kind, sign * len(alike), sign * sum(alike))

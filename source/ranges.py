@@ -8,7 +8,7 @@ from pymongo.collection import Collection
 from truetally.core.footprint import CODEC
 from truetally.core.times import ClusterTime
 from truetally.mongo.ids import RAW, RawId, exact_id
-from truetally.mongo.queries import Document, read_at
+from truetally.mongo.queries import SIMPLE, Document, listed, snapshot_at
 
 # One id, or none for an open end. Any value can be an id, so None cannot mark that.
 Bound = list[Any]
@@ -18,7 +18,7 @@ _CANDIDATES = 20
 
 
 class IdRange(NamedTuple):
-    """The ids above `after`, up to and including `through`, under the simple collation."""
+    """The ids above `after`, up to and including `through`, under the reading's collation."""
 
     after: Bound
     through: Bound
@@ -34,9 +34,17 @@ EVERYTHING = IdRange([], [])
 
 
 async def next_range(
-    collection: Collection[Document], selector: Document, after: Bound, size: int, at: ClusterTime
+    collection: Collection[Document],
+    selector: Document,
+    after: Bound,
+    size: int,
+    at: ClusterTime,
+    collation: Document | None = SIMPLE,
 ) -> IdRange:
-    """The range of the next `size` matching documents. The last range has an open end."""
+    """The range of the next `size` matching documents. The last range has an open end.
+
+    Read it under the same collation. With None, that is the collection's own.
+    """
     pipeline: list[Document] = [
         {"$match": selector},
         *IdRange(after, []).stages(),
@@ -45,6 +53,9 @@ async def next_range(
         {"$skip": size - 1},
         {"$limit": _CANDIDATES},
     ]
-    found: list[Any] = await read_at(collection.with_options(codec_options=RAW), pipeline, at)
+    options = {**snapshot_at(at), "collation": collation}
+    found: list[Any] = await listed(
+        collection.with_options(codec_options=RAW).aggregate(pipeline, **options)
+    )
     ends = (exact_id(bytes(it.raw), bson.decode(it.raw, CODEC)["_id"]) for it in found)
     return IdRange(after, [it for it in ends if not isinstance(it, RawId)][:1])

@@ -1,5 +1,8 @@
 """Prometheus metrics of the library. No label ever holds a tenant or a user's text."""
 
+from collections.abc import Callable
+from functools import cache
+
 from prometheus_client import Counter, Histogram
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 60, 300)
@@ -32,3 +35,11 @@ REBUILD_SECONDS = seconds("rebuild", "Time to reconcile one tenant")
 AUDITS = counter("audits", "Families audited", "result")
 MISMATCHES = counter("mismatches", "Families whose stored counts were wrong")
 REPAIRS = counter("repairs", "Families made Fresh")
+
+
+@cache
+def read_meters(
+    source: str, reason: str | None
+) -> tuple[Callable[[], None], Callable[[float], None]]:
+    """What counts a read, and what records its seconds."""
+    return READS.labels(source, reason or "").inc, READ_SECONDS.labels(source).observe

@@ -1,0 +1,140 @@
+"""Builds a rollup of any size, in bounded memory, and resumes after a kill.
+
+One range of ids at a time is counted at the position and added to the rows. The fold keeps current
+what lies behind the frontier. Once that is at the end, the rows can serve.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from pymongo.errors import PyMongoError
+
+from truetally.core.times import ClusterTime
+from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explain, is_outage, is_snapshot_lost, is_too_large
+from truetally.mongo.queries import Document, Session
+from truetally.projector.rollups.audits import compare
+from truetally.projector.term import Term
+from truetally.source.ranges import IdRange, next_range
+from truetally.source.rollups.counts import Counts, DeltaTooLarge
+from truetally.store import position
+from truetally.store.rollups import records, rows, updates
+from truetally.store.rollups.records import Rollup, State
+
+log = logging.getLogger("truetally.projector")
+
+# The fold waits while a range is counted. Ranges grow until they take about this long.
+_RANGE_SECONDS = 4.0
+_FIRST_RANGE_SHARE = 10
+# A range may write this many times more rows than a fold, since the next may write them again.
+_ROWS_FACTOR = 3
+
+
+class Builder:
+    def __init__(self, term: Term, only: str | None) -> None:
+        self._term, self._store = term, term.store
+        self._only = {"_id": only} if only else {}
+        self._sizes: dict[str, int] = {}
+
+    def run(self) -> None:
+        """Takes turns among the builds, so that no long or failing one holds the others up."""
+        store = self._store
+        failures: dict[str, PyMongoError] = {}
+        while True:
+            for built in run_sync(records.read_builds(store, built_at=None, **self._only)):
+                if built.state is State.FRESH:
+                    self._promote(built)
+            waiting = run_sync(records.read_builds(store, state=State.BUILDING, **self._only))
+            waiting = [it for it in waiting if it.id not in failures]
+            if not waiting:
+                break
+            for rollup in waiting:
+                try:
+                    self._advance(rollup)
+                except PyMongoError as error:
+                    if is_outage(error):
+                        raise
+                    failures[rollup.id] = error
+                    problem = str(explain(error))
+                    self._commit(partial(records.update, store, rollup=rollup, problem=problem))
+        if not self._only:
+            run_sync(rows.remove_orphans(store))
+        for failure in failures.values():
+            raise failure
+
+    def _advance(self, rollup: Rollup) -> None:
+        largest = self._store.config.max_recount_documents
+        size = self._sizes.get(rollup.id) or max(largest // _FIRST_RANGE_SHARE, 1)
+        self._term.fold_to_now()
+        started = time.monotonic()
+        try:
+            room = self._count_next_range(rollup, size)
+        except (DeltaTooLarge, PyMongoError) as error:
+            is_size = isinstance(error, DeltaTooLarge) or is_too_large(error)
+            if size == 1 or not (is_size or is_snapshot_lost(error)):
+                raise
+            self._sizes[rollup.id] = size // 2
+        else:
+            growth = min(room, _RANGE_SECONDS / (time.monotonic() - started))
+            self._sizes[rollup.id] = min(int(size * max(growth, 1)), largest)
+
+    def _count_next_range(self, rollup: Rollup, size: int) -> float:
+        """Returns how many times more rows it could have written."""
+        store = self._store
+        limit = _ROWS_FACTOR * store.config.max_fold_rows if size > 1 else 1 << 62
+        with self._term.paused_fold() as stood:
+            at = stood.times.get(rollup.key)
+            if at is None:
+                return 1
+            source = store.database[rollup.collection]
+            ids = run_sync(next_range(source, {}, rollup.frontier, size, at, collation=None))
+            counts = Counts(store.database, rollup.layout, ids)
+            delta = run_sync(counts.of_all(at, limit))
+            rows_at = run_sync(store.now(*rollup.pinned.values()))
+            update = run_sync(updates.after_delta(store, rollup, delta, rows_at, (counts, at)))
+            if not self._commit(partial(self._save, rollup, at, ids, size, update)):
+                return 1
+        return limit / (len(delta) + 1)
+
+    async def _save(
+        self,
+        rollup: Rollup,
+        at: ClusterTime,
+        ids: IdRange,
+        size: int,
+        update: updates.Update,
+        session: Session,
+    ) -> bool:
+        """False if the build was dropped or started over meanwhile."""
+        store = self._store
+        if (await position.read_position(store, session)).times.get(rollup.key) != at:
+            return False
+        progress: Document = {"frontier": ids.through, "counted": rollup.counted + size}
+        if not ids.through:
+            progress |= {"state": State.FRESH, "built_at": rollup.built_at and records.utc_now()}
+        if not await records.update(store, session, rollup, problem=None, **progress):
+            return False
+        await rows.write(store, session, rollup, *update)
+        return True
+
+    def _promote(self, rollup: Rollup) -> None:
+        """Lets a complete build take the place of the older ones of its name."""
+        store = self._store
+        audit = compare(self._term, rollup) if rollup.audits else None
+
+        async def promote(session: Session) -> bool:
+            if rollup.audits and not await records.read_build(store, rollup.audits, session):
+                return bool(await records.delete(store, session, _id=rollup.id))
+            fields = {"built_at": records.utc_now(), "audits": None, "audit": audit}
+            if is_there := await records.update(store, session, rollup, **fields):
+                await records.delete_superseded(store, session, rollup)
+            return is_there
+
+        if self._commit(promote):
+            log.info("built a rollup", extra={"rollup": rollup.name})
+
+    def _commit(self, work: Callable[[Session], Coroutine[Any, Any, bool]]) -> bool:
+        return self._term.transact(lambda session: run_sync(work(session)))

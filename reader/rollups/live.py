@@ -1,0 +1,66 @@
+"""Running a caller's pipeline as it is."""
+
+from typing import Any
+
+from pymongo.errors import OperationFailure
+from pymongo.read_concern import ReadConcern
+
+from truetally.core import errors
+from truetally.core.times import ClusterTime
+from truetally.mongo.failures import Code, is_denied
+from truetally.mongo.queries import listed
+from truetally.source.rollups.reads import SERVER_CODES, options_at
+from truetally.store.store import DatabaseStore
+
+# InvalidOptions and SnapshotUnavailable: stages such as $indexStats, and capped collections. And
+# a pipeline may take longer than the server keeps a snapshot.
+_NO_SNAPSHOT_CODES = {72, 246, Code.SNAPSHOT_TOO_OLD}
+# The network, an election, a lock, a killed plan or cursor, a moved chunk.
+_PASSING_CODES = {6, 7, 24, 43, 63, 89, 91, 133, 134, 150, 175, 189, 202, 237, 246, 262, 9001}
+
+
+class InvalidPipeline(errors.InvalidPipeline, OperationFailure):
+    """MongoDB's own refusal, which a caller's `except OperationFailure` still catches."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def is_rejection(error: OperationFailure) -> bool:
+    """MongoDB would refuse the same pipeline again."""
+    passing = {*_PASSING_CODES, *SERVER_CODES, Code.SNAPSHOT_TOO_OLD, Code.STALE_CHUNK_HISTORY}
+    return error.code not in passing and not is_denied(error) and not error.timeout
+
+
+def rejection(error: OperationFailure) -> InvalidPipeline:
+    cause = str((error.details or {}).get("errmsg", error)).rpartition(":: caused by ::")[2].strip()
+    message = f"MongoDB rejects the pipeline: {cause[:500]}"
+    refusal = InvalidPipeline(message, error.code, error.details)
+    refusal.args = (message,)
+    return refusal
+
+
+def check_collection_name(name: Any) -> None:
+    parts = name.split(".") if isinstance(name, str) else [""]
+    if not all(parts) or "$" in name or "\0" in name:
+        raise errors.InvalidPipeline(
+            f"{str(name)[:80]!r} is not the name of a collection. Pass one as text, as in 'orders'."
+        )
+
+
+async def run_live(
+    store: DatabaseStore, collection: str, pipeline: Any, at: ClusterTime
+) -> list[Any]:
+    """At the snapshot, or where MongoDB has none to give, as a plain read after it."""
+    source = store.database.get_collection(collection, codec_options=store.caller_codec)
+    try:
+        try:
+            return await listed(source.aggregate(pipeline, **options_at(at)))
+        except OperationFailure as error:
+            if error.code not in _NO_SNAPSHOT_CODES:
+                raise
+        return await listed(source.with_options(read_concern=ReadConcern()).aggregate(pipeline))
+    except OperationFailure as error:
+        if not is_rejection(error):
+            raise
+        raise rejection(error) from error

@@ -1,0 +1,1 @@
+"""Counting a user's collection for a rollup."""
