@@ -111,7 +111,10 @@ async def _joining(
     keys = {"$replaceWith": {(field := top_field(join.foreign_field)): f"${field}"}}
     ids, found = span.ids(join.collection), []
     for start in range(0, len(ids), _FOREIGN_PER_READ):
-        pipeline: list[Document] = [{"$match": id_selector(ids[start : start + _FOREIGN_PER_READ])}, keys]
+        pipeline: list[Document] = [
+            {"$match": id_selector(ids[start : start + _FOREIGN_PER_READ])},
+            keys,
+        ]
         versions = [
             it for at in (earlier, span.through) for it in await read_raw(foreign, pipeline, at)
         ]

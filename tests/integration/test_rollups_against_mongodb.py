@@ -1,0 +1,12 @@
+"""Random rollups under concurrent writes. `python -m tests.soak.rollups` runs many more."""
+
+import pytest
+
+from tests.support.rollups.trial import run_round
+
+
+@pytest.mark.parametrize(("seed", "has_projector"), [(1, True), (2, False), (3, True), (5, False)])
+def test_every_answer_is_mongodbs_own(server_uri, seed, has_projector):
+    counts = run_round(server_uri, seed, rollups=4, answers=120, has_projector=has_projector)
+    assert counts["Materialized"] >= 60 and counts["writes"]
+    assert not counts["NoRollup"] and not counts["UnsupportedPipeline"]

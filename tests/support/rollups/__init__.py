@@ -1,0 +1,1 @@
+"""Rollups against MongoDB's own answers. Nothing here shares code with the product."""

@@ -1,0 +1,172 @@
+"""One seeded round: random rollups, read while others write and the projector is killed."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from random import Random
+
+from pymongo import MongoClient
+from pymongo.errors import OperationFailure
+
+from tests.support.rollups import oracle
+from tests.support.rollups.documents import CUSTOMERS, Mess
+from tests.support.rollups.pipelines import later_pipeline, new_case
+from tests.support.servers import with_database
+from truetally.core.errors import InvalidPipeline
+from truetally.projector import Admin
+from truetally.reader import Reader
+from truetally.store.config import Config
+
+ORDERS = 250
+# Builds take several ranges, and a killed holder soon loses its lease.
+SETTINGS = {"lease_seconds": 2, "max_recount_documents": 600, "catch_up_seconds": 5}
+PROJECTOR = (
+    "import sys, pymongo, truetally.projector as it;"
+    "it.Projector(pymongo.MongoClient(sys.argv[1]).get_default_database()).run()"
+)
+
+
+class WrongAnswer(AssertionError):
+    pass
+
+
+def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
+    """Returns how many answers were compared, by where they came from. Raises WrongAnswer."""
+    pick = Random(seed)
+    is_collated = pick.random() < 0.15
+    mess = Mess(pick, is_collated or pick.random() < 0.4, pick.choice([0.0, 0.02, 0.05, 0.2]))
+    uri = with_database(server_uri, f"rollups_{seed}_{os.getpid()}")
+    with MongoClient(uri, w="majority", datetime_conversion="DATETIME_AUTO") as client:
+        database = client.get_default_database()
+        client.drop_database(database)
+        try:
+            fill(database, mess, is_collated)
+            cases = [new_case(mess) for _ in range(rollups)]
+            killing = (
+                killed_projector(uri, Random(seed)) if has_projector else nullcontext(Counter())
+            )
+            with writers(database, mess, seed) as writes:
+                admin = Admin(database, config=Config(**SETTINGS))
+                for number, case in enumerate(cases):
+                    admin.create_rollup(
+                        f"r{number}", "orders", case.example, case.by, on_warning=len
+                    )
+                with killing as kills, Reader(database, config=Config(**SETTINGS)) as reader:
+                    check = Check(database, reader, seed, mess.has_twins, is_collated)
+                    questions = []
+                    for _ in range(answers):
+                        is_repeat = questions and pick.random() < 0.15
+                        if not is_repeat:
+                            questions.append(later_pipeline(mess, pick.choice(cases)))
+                        check(*pick.choice(questions[-3:] if is_repeat else questions[-1:]))
+            for number in range(rollups):
+                if (found := admin.audit_rollup(f"r{number}"))["outcome"] == "Repaired":
+                    raise WrongAnswer(f"seed {seed}: {found} for {cases[number].example}")
+            return check.counts + writes + kills
+        finally:
+            client.drop_database(database)
+
+
+def fill(database, mess, is_collated):
+    collation = {"collation": {"locale": "en", "strength": 2}} if is_collated else {}
+    for name, size in (("orders", ORDERS), ("customers", CUSTOMERS)):
+        database.create_collection(name, **collation)
+        database[name].insert_many([mess.document(name, number) for number in range(size)])
+    for field in mess.random.sample(["at", "customer", "state", "meta.seen", "items.seller"], 3):
+        database.orders.create_index(field)
+    if mess.random.random() < 0.5:
+        database.customers.create_index("code")
+
+
+class Check:
+    def __init__(self, database, reader, seed, has_twins, is_collated):
+        self.database, self.reader, self.seed = database, reader, seed
+        self.rules = {"has_twins": has_twins, "folds_case": is_collated}
+        self.counts = Counter()
+
+    def __call__(self, pipeline, is_ordered):
+        with self.database.client.start_session() as session:
+            self.database.marks.update_one({}, {"$inc": {"n": 1}}, upsert=True, session=session)
+            acknowledged = session.operation_time
+        try:
+            answer = self.reader.aggregate("orders", pipeline)
+        except InvalidPipeline:
+            self.counts["rejected by MongoDB"] += 1
+            return
+        if answer.as_of < f"{acknowledged.time:010}.{acknowledged.inc:010}":
+            raise WrongAnswer(f"seed {self.seed}: {answer.as_of} is before {acknowledged}")
+        rules = {**self.rules, "is_ordered": is_ordered}
+        for asked in (pipeline, oracle.with_sizes(pipeline)):
+            try:
+                expected = oracle.own_answer(self.database, "orders", asked, answer.as_of)
+            except OperationFailure as error:
+                expected = str(error)
+                break
+            if oracle.is_same(answer, expected, **rules):
+                self.counts[answer.fallback_reason or "Materialized"] += 1
+                return
+        raise WrongAnswer(
+            f"seed {self.seed}: {vars(answer)}\n{pipeline}\n"
+            f"ours:   {list(answer)}\ntheirs: {expected}"
+        )
+
+
+@contextmanager
+def writers(database, mess, seed):
+    """Two threads write in bursts, so that answers come from folded rows and from tails."""
+    counts = Counter()
+
+    def write(number, stopping):
+        own = Mess(Random(f"{seed}/{number}"), mess.has_twins, mess.odd_share)
+        while not stopping.wait(own.random.choice([0.005, 0.02, 0.05, 0.6])):
+            if own.random.random() < 0.75:
+                own.write(database, ORDERS)
+                counts["writes"] += 1
+                continue
+            with database.client.start_session() as session:
+                session.with_transaction(
+                    lambda it: [own.write(database, ORDERS, it) for _ in range(6)]
+                )
+            counts["transactions"] += 1
+
+    with in_threads(lambda it: write(0, it), lambda it: write(1, it)):
+        yield counts
+
+
+@contextmanager
+def killed_projector(uri, pick):
+    counts = Counter()
+    environment = {
+        **os.environ,
+        **{f"TRUETALLY_{it.upper()}": str(SETTINGS[it]) for it in SETTINGS},
+    }
+
+    def run(stopping):
+        while not stopping.is_set():
+            with subprocess.Popen(
+                [sys.executable, "-c", PROJECTOR, uri], env=environment
+            ) as process:
+                stopping.wait(pick.uniform(2, 7))
+                assert process.poll() is None, "the projector ended by itself"
+                process.kill()
+            counts["projector kills"] += 1
+
+    with in_threads(run):
+        yield counts
+
+
+@contextmanager
+def in_threads(*works):
+    stopping = threading.Event()
+    with ThreadPoolExecutor(len(works)) as threads:
+        running = [threads.submit(work, stopping) for work in works]
+        try:
+            yield
+        finally:
+            stopping.set()
+        for it in running:
+            it.result()
