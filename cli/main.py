@@ -12,6 +12,10 @@ import click
 COMMANDS = {
     "demo": ("demo", "Run everything on a local MongoDB, with a sample project."),
     "local": ("local", "Start or stop a local replica set."),
+    "rollup": ("rollup", "Create, list, audit or drop rollups."),
+    "aggregate": ("aggregate", "Answer an aggregation pipeline, from a rollup if one serves it."),
+    "explain": ("aggregate", "Say which rollup serves a pipeline, or why none does."),
+    "suggest": ("suggest", "Find the slow queries that rollups could serve."),
     "init": ("setup", "Create the collections and indexes."),
     "doctor": ("doctor", "Check the server, the privileges and the set-up."),
     "uninstall": ("setup", "Remove what init created."),

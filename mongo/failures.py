@@ -148,5 +148,7 @@ def explain(error: PyMongoError) -> TruetallyError:
 def explained() -> Iterator[None]:
     try:
         yield
+    except TruetallyError:  # MongoDB's refusal of a pipeline is both kinds.
+        raise
     except PyMongoError as error:
         raise explain(error) from error

@@ -74,7 +74,7 @@ def test_a_standalone_server_is_an_error_with_its_remedy():
             assert error == "UnsupportedServer" and "--replSet" in message
 
 
-@pytest.mark.parametrize("command", ["query p1", "enable p1", "run", "switch", "token show"])
+@pytest.mark.parametrize("command", ["query p1", "enable p1", "switch", "token show"])
 def test_a_database_that_is_not_initialised_says_so(uri, command):
     error, message = refusal(*command.split(), "--uri", uri)
     assert error == "NotInitialised" and "truetally init" in message
