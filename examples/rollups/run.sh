@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes a rollup and asks it about other dates, with the projector running and with it killed.
 # It writes to the collection example_orders, of TRUETALLY_URI or else of the local MongoDB.
-# Usage: examples/rollups/run.sh [ORDERS]
+# Usage, in the Python environment that has Truetally: examples/rollups/run.sh [ORDERS]
 set -eu
 cd "$(dirname "$0")"
 TRUETALLY_URI=${TRUETALLY_URI:-$(truetally local start)}

@@ -53,6 +53,13 @@ def test_the_existing_platform_walk_through_runs(uri):
     assert run([sys.executable, "-c", examples("existing-platform", "python")], uri) == ""
 
 
+def test_the_rollups_walk_through_runs(uri, tmp_path):
+    output = run(["bash", "-ec", examples("rollups", "sh")], uri)
+    assert "Materialized, from the rollup sales" in output and "InParity" in output
+    (tmp_path / "example.py").write_text(examples("rollups", "python"))
+    assert run([sys.executable, tmp_path / "example.py"], uri) == ""
+
+
 def test_every_error_and_fallback_reason_is_listed():
     reference = page("errors")
     for error in errors.TruetallyError.__subclasses__():
