@@ -23,7 +23,7 @@ from truetally.mongo.failures import is_denied, is_snapshot_lost, is_unexplained
 from truetally.mongo.topology import Topology, Window
 from truetally.mongo.watches import Watch
 from truetally.reader.coalescer import Coalescer
-from truetally.store.position import read_position
+from truetally.store.position import position_at
 from truetally.store.store import DatabaseStore
 
 # After this long unused, the rows probably hold most of what the cursor has yet to read.
@@ -166,10 +166,13 @@ class ChangeBuffer:
             return False
         if time.monotonic() < opened.trusted_until:
             return True
-        return min(await self._positions(watches), default=0) <= opened.cursor.through
+        return min(await self._positions(watches, window), default=0) <= opened.cursor.through
 
-    async def _positions(self, watches: Mapping[str, Sequence[Watch]]) -> list[ClusterTime]:
-        times = (await read_position(self._store)).times
+    async def _positions(
+        self, watches: Mapping[str, Sequence[Watch]], window: Window
+    ) -> list[ClusterTime]:
+        # Not the latest: the rows that this request reads may be from before that fold.
+        times = (await position_at(self._store, window.at)).times
         return [times[key] for key in watches if key in times]
 
     async def _new(
@@ -177,7 +180,7 @@ class ChangeBuffer:
     ) -> _Open:
         """A cursor at the earliest position that can be reached, or else at the present."""
         unreachable, gap = self._unreachable
-        positions = [it for it in await self._positions(watches) if it > unreachable]
+        positions = [it for it in await self._positions(watches, window) if it > unreachable]
         start = min([*positions, window.at])
         wanted = [watch for group in watches.values() for watch in group]
         cursor = Cursor(self._store.database, topology, wanted, start)

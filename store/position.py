@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import maybe_await
-from truetally.mongo.queries import Document, Session
+from truetally.mongo.queries import Document, Session, read_at
 from truetally.store.store import PROJECTOR, DatabaseStore
 
 POSITION = {"_id": "position"}
@@ -38,6 +38,11 @@ def with_position(projection: Document) -> Document:
 
 async def read_position(store: DatabaseStore, session: Session | None = None) -> Position:
     return Position.parse(await maybe_await(store.projector.find_one(POSITION, session=session)))
+
+
+async def position_at(store: DatabaseStore, at: ClusterTime) -> Position:
+    found = await read_at(store.projector, [{"$match": POSITION}], at)
+    return Position.parse(found[0] if found else None)
 
 
 async def fence(store: DatabaseStore, fencing_token: int, max_time_ms: int) -> None:
