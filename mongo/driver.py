@@ -23,7 +23,8 @@ Background = threading.Thread | asyncio.Task[None]
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
-        coroutine.send(None)
+        # An interruption can skip the end of a `pymongo.timeout`, which must not stay in force.
+        copy_context().run(coroutine.send, None)
     except StopIteration as stop:
         result: T = stop.value
         return result
