@@ -36,7 +36,7 @@ def closures_of(targets: Iterable[Target]) -> frozenset[frozenset[str]]:
 class TenantSnapshot:
     """One tenant at the time `at`. `tail` is the reason for a live answer where there is none."""
 
-    __slots__ = ("_loading", "_store", "_tail", "_tallies", "at", "cached", "controls")
+    __slots__ = ("_keep", "_loading", "_store", "_tail", "_tallies", "at", "cached", "controls")
 
     def __init__(
         self,
@@ -45,7 +45,10 @@ class TenantSnapshot:
         at: ClusterTime,
         tail: Tail | FallbackReason,
         loading: Callable[[], Gate] = nullcontext,
+        keep: Callable[[CachedTenant], None] = lambda cached: None,
     ) -> None:
+        """`keep` weighs the tenant again once rows were added."""
+        self._keep = keep
         self._store = store
         self._tail = tail
         self._loading = loading
@@ -169,6 +172,7 @@ class TenantSnapshot:
             async with self._loading():
                 if missing := missing - cached.rows.keys():
                     cached.add_rows(await load_rows(self._store, controls, self.at, tail, missing))
+                    self._keep(cached)
 
 
 def _block(target: Target, lifecycle: Lifecycle, values: Values) -> Document:

@@ -90,7 +90,7 @@ class TenantReader:
                         await _date_changes(cached, tail)
                         cached.log = logged.log
                         remembered.cache.keep(cached)
-        return TenantSnapshot(self.store, cached, at, tail, loading)
+        return TenantSnapshot(self.store, cached, at, tail, loading, remembered.cache.keep)
 
     async def uncached(self, tenant: str, reason: FallbackReason | None) -> TenantSnapshot:
         """It touches no cursor. With no `reason` for a live answer, the ledger is the tail."""
