@@ -133,8 +133,8 @@ def explain(error: PyMongoError) -> TruetallyError:
         )
     if isinstance(error, NetworkTimeout | ExecutionTimeout):
         return ServerUnreachable(
-            f"MongoDB did not answer within the client's time limit ({detail}). If the server is "
-            "well, raise or remove timeoutMS and socketTimeoutMS."
+            f"MongoDB did not answer in time ({detail}). Check that a majority of its members "
+            "is up. If they are well, raise or remove the client's timeoutMS and socketTimeoutMS."
         )
     if isinstance(error, ConnectionFailure):
         return ServerUnreachable(

@@ -148,7 +148,8 @@ class Projector:
         def run() -> None:
             try:
                 # A client's timeoutMS is meant for its requests, and a recount can take longer.
-                with pymongo.timeout(0):
+                # Only then, since under any such setting the driver repeats a failed read for ever.
+                with pymongo.timeout(0 if self.store.client.options.timeout else None):
                     work()
             except BaseException as error:
                 self.failure = error
