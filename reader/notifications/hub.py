@@ -31,6 +31,11 @@ class _Tenant(Topic):
         self.news = news
         # Set while the tenant is polled for want of a cursor.
         self.marks: Marks | None = None
+        # The cursor that it was last followed on.
+        self.cursor_id: object = None
+
+    def has_lost_cursor(self, logged: LoggedRange) -> bool:
+        return self.cursor_id not in (None, logged.buffered.cursor_id)
 
     def publish(self, at: ClusterTime, controls: Controls, found: Changes) -> None:
         known = self.news.changes
@@ -109,8 +114,9 @@ class Hub:
 
     async def _follow(self, topic: _Tenant, logged: LoggedRange) -> None:
         after, controls, _ = topic.news
-        if topic.marks or after < logged.start:
+        if topic.marks or after < logged.start or topic.has_lost_cursor(logged):
             return await self._bridge(topic, logged)
+        topic.cursor_id = logged.buffered.cursor_id
         updates = logged.updates(topic.tenant, after)
         wider = {
             PROJECT: max((update.controls_changed_at for update in updates), default=0),
@@ -127,12 +133,15 @@ class Hub:
         """Crosses a stretch for which the log has no updates."""
         snapshot = await self._tenants.at(topic.tenant, logged)
         found = changes.since(self._store.catalogue, snapshot, topic.news.at)
-        # Polls do not see every writer, and stored revisions do not see skipped settings.
-        if topic.marks or (
-            snapshot.controls.configuration_digest != topic.news.controls.configuration_digest
+        # Polls do not see every writer, stored revisions do not see skipped settings, and a
+        # restore from a backup changes the counts with no sign but the end of the cursor.
+        if (
+            topic.marks
+            or snapshot.controls.configuration_digest != topic.news.controls.configuration_digest
+            or topic.has_lost_cursor(logged)
         ):
             found = {PROJECT: snapshot.at}
-        topic.marks = None
+        topic.marks, topic.cursor_id = None, logged.buffered.cursor_id
         topic.publish(snapshot.at, snapshot.controls, found)
 
     async def _poll(self, topic: _Tenant, now: ClusterTime) -> None:

@@ -1,13 +1,14 @@
 """One subscriber's notifications. They say what to read again, and never hold a count."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, Protocol, Self
 
-from truetally.core.errors import InvalidSelection, StatisticsUnavailable
+from truetally.core.errors import InvalidConfiguration, InvalidSelection, StatisticsUnavailable
 from truetally.core.times import ClusterTime, format_time, parse_time
 from truetally.mongo.driver import Driver, run_sync
 from truetally.reader.notifications.changes import GLOBAL, PROJECT, ROLLUP, Changes, coalesce
@@ -74,10 +75,16 @@ class Subscription:
         self._is_out = self._was_told_of_outage = False
         self._woken = threading.Event() if driver.blocking else asyncio.Event()
         self._failure: Exception | None = None
+        self._pid = os.getpid()
         self.is_closed = False
 
     async def get(self, timeout: float | None = None) -> Notification | None:
         """The next one, or None after `timeout` seconds or once closed. Safe to cancel."""
+        if self._pid != os.getpid():
+            raise InvalidConfiguration(
+                "This subscription was opened before a fork, and hears nothing in this process. "
+                "Subscribe again after the fork."
+            )
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             self._woken.clear()
