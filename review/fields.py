@@ -1,13 +1,25 @@
 """Reads the fields of a project document. Each refusal is a ValueError that names the field."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, TypeAdapter, ValidationError
 
 from truetally.core.errors import InvalidSettings
 from truetally.core.footprint import plain_number
 
 T = TypeVar("T")
+Record = TypeVar("Record", bound=NamedTuple)
+
+# Other drivers may store 2 as 2.0 or as a decimal.
+Integer = Annotated[int, Field(strict=True), BeforeValidator(plain_number)]
+Whole = Annotated[Integer, Field(ge=0, lt=2**31)]
+Positive = Annotated[Whole, Field(ge=1)]
+# In order, without repeats.
+Ids = Annotated[tuple[StrictStr, ...], AfterValidator(lambda ids: tuple(dict.fromkeys(ids)))]
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Fields:
@@ -26,50 +38,33 @@ class Fields:
     def path_of(self, name: str) -> str:
         return f"{self._path}.{name}" if self._path else name
 
-    def refusal(self, name: str, wanted: str) -> ValueError:
-        return ValueError(f"{self.path_of(name)} must be {wanted}, not {self.get(name)!r:.40}")
-
     def inside(self, name: str) -> "Fields":
         return Fields(self.get(name), self.path_of(name))
 
-    def flag(self, name: str, default: bool) -> bool:
-        value = self.get(name, default)
-        if not isinstance(value, bool):
-            raise self.refusal(name, "true or false")
-        return value
-
-    def text(self, name: str) -> str | None:
-        value = self.get(name)
-        if not isinstance(value, str | None):
-            raise self.refusal(name, "text")
-        return value
+    def read(self, record: type[Record], **given: Any) -> Record:
+        """A record of the fields that it names, checked against their annotations."""
+        found = {name: it for name in record._fields if (it := self.source.get(name)) is not None}
+        checked: Record = self._checked(record, found | given)
+        return checked
 
     def texts(self, name: str) -> tuple[str, ...]:
-        """In order, without repeats."""
-        values = self.get(name, [])
-        if not isinstance(values, list) or not all(isinstance(it, str) for it in values):
-            raise self.refusal(name, "an array of ids")
-        return tuple(dict.fromkeys(values))
+        return tuple(self._checked(Ids, self.get(name, []), name))
 
-    def choice(self, name: str, choices: Sequence[str]) -> str:
+    def choice(self, name: str, choices: tuple[str, ...]) -> str:
         """The first choice is the default."""
-        value: str = self.get(name, choices[0])
-        if value not in choices:
-            raise self.refusal(name, f"one of {', '.join(choices)}")
-        return value
+        return str(self._checked(Literal[choices], self.get(name, choices[0]), name))
 
-    def whole(self, name: str, default: int, least: int = 1, most: int = 2**31 - 1) -> int:
-        value = plain_number(self.get(name, default))
-        if type(value) is not int or not least <= value <= most:
-            raise self.refusal(name, f"a whole number from {least} to {most}")
-        return value
+    def _checked(self, annotation: Any, value: Any, name: str | None = None) -> Any:
+        try:
+            return _adapter(annotation).validate_python(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = name or str(first["loc"][0])
+            wanted = first["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+            raise self._refusal(name, wanted.replace("tuple", "array")) from None
 
-    def fraction(self, name: str, default: tuple[int, int]) -> tuple[int, int]:
-        value = self.get(name, default)
-        parts = [plain_number(it) for it in value] if isinstance(value, list | tuple) else []
-        if list(map(type, parts)) != [int, int] or not 0 <= parts[0] <= parts[1] or not parts[1]:
-            raise self.refusal(name, "a fraction from 0 to 1, written like [1, 3]")
-        return parts[0], parts[1]
+    def _refusal(self, name: str, wanted: str) -> ValueError:
+        return ValueError(f"{self.path_of(name)} must be {wanted}, not {self.get(name)!r:.40}")
 
     def by_id(self, name: str) -> dict[str, Mapping[str, Any]]:
         """The entries of an array, unread but for their ids."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field, InstanceOf, StrictBool, StrictStr
 
 from truetally.core import scope_of
-from truetally.review.fields import Entries, Fields
+from truetally.review.fields import Entries, Fields, Ids, Integer, Positive, Whole
 
 ROLES = ("reviewer", "admin", "owner")
-MODES = ("both", "screening", "annotation")
-GROUPINGS = ("with_unexcluded", "separate", "unavailable")
 SEARCH_STATES = ("visible", "importing", "deleted")
 AUDIENCES = ("members", "admins")
 DEFAULT_VISIBILITY = {
@@ -23,13 +23,19 @@ DEFAULT_VISIBILITY = {
 MAX_QUESTION_VERSION = 10_000
 
 
+def _check_fraction(parts: tuple[int, ...]) -> tuple[int, ...]:
+    if len(parts) != 2 or not 0 <= parts[0] <= parts[1] or not parts[1]:
+        raise ValueError("a fraction from 0 to 1, written like [1, 3]")
+    return parts
+
+
 class Thresholds(NamedTuple):
-    min_votes: int
-    min_agreement: tuple[int, int]
+    min_votes: Positive = 2
+    min_agreement: Annotated[tuple[Integer, ...], AfterValidator(_check_fraction)] = (1, 3)
 
     @classmethod
     def read(cls, fields: Fields) -> "Thresholds":
-        return cls(fields.whole("min_votes", 2), fields.fraction("min_agreement", (1, 3)))
+        return fields.read(cls)
 
     def sufficient(self, includes: int, excludes: int) -> bool:
         votes, lead = includes + excludes, abs(includes - excludes)
@@ -48,15 +54,13 @@ class Thresholds(NamedTuple):
 
 class Member(NamedTuple):
     id: str
-    investigator_id: str | None
-    is_admin: bool
-    active: bool
+    investigator_id: StrictStr | None = None
+    is_admin: bool = False
+    active: StrictBool = True
 
     @classmethod
     def read(cls, fields: Fields) -> "Member":
-        is_admin = fields.get("role") in ("admin", "owner")
-        active = fields.flag("active", True)
-        return cls(fields.get("id"), fields.text("investigator_id"), is_admin, active)
+        return fields.read(cls, is_admin=fields.get("role") in ("admin", "owner"))
 
 
 class Standing(NamedTuple):
@@ -66,49 +70,34 @@ class Standing(NamedTuple):
 
 class Question(NamedTuple):
     id: str
-    version: int = 1
+    version: Annotated[Positive, Field(le=MAX_QUESTION_VERSION)] = 1
     # Set for the last step of its deletion, so that no command adds an answer.
     deleting: bool = False
 
     @classmethod
     def read(cls, fields: Fields) -> "Question":
-        version = fields.whole("version", 1, most=MAX_QUESTION_VERSION)
-        return cls(fields.get("id"), version, fields.get("deleting") is True)
+        return fields.read(cls, deleting=fields.get("deleting") is True)
 
 
 class Stage(NamedTuple):
     id: str
-    active: bool
-    mode: str
-    session_target: int | None
-    max_in_progress: int | None
-    hide_excluded: bool
-    included_only: bool
-    excluded_grouping: str
-    self_reconciliation: bool
-    questions: tuple[str, ...]
-    system_questions: tuple[str, ...]
-    visibility: Fields
+    active: StrictBool = True
+    mode: Literal["both", "screening", "annotation"] = "both"
+    session_target: Positive | None = None
+    max_in_progress: Whole | None = 100
+    hide_excluded: StrictBool = False
+    included_only: StrictBool = False
+    excluded_grouping: Literal["with_unexcluded", "separate", "unavailable"] = "with_unexcluded"
+    self_reconciliation: StrictBool = False
+    questions: Ids = ()
+    system_questions: Ids = ()
+    visibility: InstanceOf[Fields] = Fields(None)
 
     @classmethod
     def read(cls, fields: Fields) -> "Stage":
-        has_target = fields.get("session_target") is not None
         # The one setting for which null (no limit) is not the default.
-        has_limit = fields.source.get("max_in_progress", True) is not None
-        return cls(
-            fields.get("id"),
-            fields.flag("active", True),
-            fields.choice("mode", MODES),
-            fields.whole("session_target", 1) if has_target else None,
-            fields.whole("max_in_progress", 100, least=0) if has_limit else None,
-            fields.flag("hide_excluded", False),
-            fields.flag("included_only", False),
-            fields.choice("excluded_grouping", GROUPINGS),
-            fields.flag("self_reconciliation", False),
-            fields.texts("questions"),
-            fields.texts("system_questions"),
-            fields.inside("visibility"),
-        )
+        limit = fields.source.get("max_in_progress", cls._field_defaults["max_in_progress"])
+        return fields.read(cls, max_in_progress=limit, visibility=fields.inside("visibility"))
 
     def offers(self, study_class: str) -> bool:
         """Whether studies of a class can be available for annotation."""
