@@ -20,6 +20,7 @@ _PREFIX = re.compile(r"(screener|reviewer)\s*:\s*(?=.)|screener_(?=\D)", re.IGNO
 _NUMBERED = re.compile(r"(screener|reviewer)[\s_#-]*\d+", re.IGNORECASE)
 _STAGE_SUFFIX = re.compile(r"[ _](title_?abstract|full_?text)$", re.IGNORECASE)
 _NOTE_PREFIX = re.compile(r"^note\s*:\s*(?=.)", re.IGNORECASE)
+_OTHERWISE = " For a column of other data, pass --not-screener."
 
 
 class OtherColumns:
@@ -46,9 +47,11 @@ class OtherColumns:
             raise fault(table.header_line, f"{problem}, and in one option. Correct the option.")
         members = _keys(choices.members)
         for position, heading in others.items():
-            prefix, key = _PREFIX.match(heading), _key(heading)
+            prefix, key = _PREFIX.match(heading), name_key(heading)
             name = _STAGE_SUFFIX.sub("", heading[prefix.end() :] if prefix else heading)
-            is_named = prefix or _NUMBERED.fullmatch(name) or key in chosen or _key(name) in members
+            is_named = (
+                prefix or _NUMBERED.fullmatch(name) or key in chosen or name_key(name) in members
+            )
             may_vote = screeners != "none" and heading and key not in refused
             if may_vote and (is_named or screeners == "all"):
                 self._add_screener(position, name)
@@ -64,7 +67,7 @@ class OtherColumns:
 
     def _add_screener(self, position: int, name: str) -> None:
         table = self._table
-        if _key(name) in _keys(self._screeners.values()):
+        if name_key(name) in _keys(self._screeners.values()):
             problem = f"{quoted(name)} has an earlier column, and one vote per study. Keep one."
             raise fault(table.header_line, problem, table.headings[position])
         self._screeners[position] = name
@@ -81,7 +84,7 @@ class OtherColumns:
                 if position in self._doubtful and cell.lower() not in NO_VOTE:
                     self._doubtful[position][decision_in(cell) is not None] += 1
         return [
-            Vote(None, name, parse_decision(cells[at], line, self._table.headings[at]))
+            Vote(None, name, parse_decision(cells[at], line, self._table.headings[at], _OTHERWISE))
             for at, name in self._screeners.items()
             if cells[at].lower() not in NO_VOTE
         ]
@@ -99,9 +102,9 @@ class OtherColumns:
             )
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
 def _keys(names: Iterable[str]) -> set[str]:
-    return set(map(_key, names))
+    return set(map(name_key, names))

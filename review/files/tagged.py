@@ -75,6 +75,7 @@ _BETWEEN_RECORDS = re.compile(rf"{_OVID_NUMBER.pattern}|\d+\.\s*$|FN \w|Provider
 _OVID_LINK = "Link to the Ovid Full Text"
 # Signs of a record that would be lost: BibTeX, EndNote's tags, XML, JSON, or an end with no start.
 _FOREIGN = re.compile(r'@\w+\s*\{|%0 |<\?xml|\{"|(?i:ER\s*(-\s*)?$)')
+_PAST_A_RECORD = (_FOREIGN, _BETWEEN_RECORDS, *(it.start for it in _FORMATS))
 
 FIRST_TAG = re.compile(
     rf"(?<![^\r\n])[ \t]{{0,8}}(TY\s{{1,4}}-|PMID-\s|PT\s[A-Z] *[\r\n]|{_EXACT_TAG})"
@@ -106,7 +107,7 @@ def _records(source: Source) -> Iterator[tuple[_Format, int, list[str]]]:
     for number, text in enumerate(source.lines(), 1):
         if not text.strip():
             continue
-        if form and not form.end and _is_past_the_record(form, text):
+        if form and not form.end and _is_past_the_record(form, text, number):
             yield form, start, lines
             form = None
         if form is None and (form := _format_started(text, previous, number)):
@@ -143,11 +144,11 @@ def _format_started(text: str, previous: str, line: int) -> _Format | None:
     return form
 
 
-def _is_past_the_record(form: _Format, text: str) -> bool:
+def _is_past_the_record(form: _Format, text: str, line: int) -> bool:
     """For the formats with no end mark. PubMed indents a wrapped line, and Ovid may not."""
     if text[0].isspace():
         return False
-    if _FOREIGN.match(text) or _BETWEEN_RECORDS.match(text):
-        return True
-    is_loose = form is _PUBMED and not form.parser.match(text)
-    return is_loose or any(it.start.match(text) for it in _FORMATS)
+    is_past = any(it.match(text) for it in _PAST_A_RECORD)
+    if form is _PUBMED and not is_past and not form.parser.match(text):
+        raise fault(line, f"{quoted(text.strip())} is not in PubMed's format. Export it again.")
+    return is_past

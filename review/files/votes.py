@@ -19,11 +19,11 @@ def decision_in(text: str) -> Decision | None:
     return None if found is None else "include" if found[1] else "exclude"
 
 
-def parse_decision(text: str, line: int, column: str) -> Decision:
+def parse_decision(text: str, line: int, column: str, advice: str = "") -> Decision:
     if decision := decision_in(text):
         return decision
     problem = f"{quoted(text)} is not a vote. Write 1 or Included, 0 or Excluded, or nothing."
-    raise fault(line, problem, column)
+    raise fault(line, problem + advice, column)
 
 
 def one_each(votes: Iterable[tuple[int, Vote]]) -> tuple[Vote, ...]:

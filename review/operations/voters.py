@@ -12,6 +12,7 @@ from truetally.mongo.queries import Document
 from truetally.review.commands.checks import listed
 from truetally.review.files import Choices, Vote
 from truetally.review.files.faults import fault, quoted
+from truetally.review.files.screeners import name_key
 from truetally.review.operations.projects import entries_of
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Voters:
         self._by_name: defaultdict[str, list[str]] = defaultdict(list)
         for key, member in self._members.items():
             self._by_investigator[str(member.get("investigator_id") or "")].append(key)
-            self._by_name[str(member.get("name") or key).casefold()].append(key)
+            self._by_name[name_key(str(member.get("name") or key))].append(key)
         self._known: dict[tuple[str | None, str], str] = {}
         self._ids_in_file: dict[str, str] = {}
         self.new_members: list[Document] = []
@@ -83,7 +84,7 @@ class Voters:
         key = screener_id or name
         matches = [key] if key in self._members else self._by_investigator.get(key)
         matches = matches or [
-            it for it in self._by_name.get(name.casefold(), ()) if self._may_be(it, screener_id)
+            it for it in self._by_name.get(name_key(name), ()) if self._may_be(it, screener_id)
         ]
         if len(matches) > 1:
             problem = f"{quoted(name)} fits the members {quoted(matches)}. Write the member's id."
@@ -114,7 +115,7 @@ class Voters:
         # A name alone proves no identity, so such a member gets no access.
         member = {"id": key, "investigator_id": investigator_id, "name": name, "role": "reviewer"}
         self._members[key] = member
-        self._by_name[name.casefold()].append(key)
+        self._by_name[name_key(name)].append(key)
         self.new_members.append(member)
         return key
 

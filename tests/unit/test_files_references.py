@@ -114,6 +114,7 @@ def test_endnote_gives_the_type_and_the_pdf(samples):
         (RIS + "ty  - JOUR\nti  - B\ner  -\n", "line 6: 'er  -' belongs to a record that cannot"),
         (RIS + "@article{b,\n title={B}}\n", "line 4: '@article{b,' belongs to a record"),
         ("PMID- 1\nTI  - A\n\nTI  - B\nER  - \n", "line 5: 'ER  -' belongs to a record"),
+        ("PMID- 1\nTI  \u2013 A\n", "line 2: 'TI  \u2013 A' is not in PubMed's format"),
         ("PT J\nTI A\n" + WOS, "line 1: the record has no 'ER' line"),
         (WOS + "PT J\nTI B\n", "the file ends inside this record"),
         (RIS.rstrip("\n") + RIS, "line 3: 'TY  - JOUR' follows 'ER  -'"),
