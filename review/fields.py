@@ -16,8 +16,14 @@ Record = TypeVar("Record", bound=NamedTuple)
 Integer = Annotated[int, Field(strict=True), BeforeValidator(plain_number)]
 Whole = Annotated[Integer, Field(ge=0, lt=2**31)]
 Positive = Annotated[Whole, Field(ge=1)]
+# Strict, so that a set, which has no order, is refused.
+Array = Annotated[
+    tuple[T, ...],
+    Field(strict=True),
+    BeforeValidator(lambda it: tuple(it) if isinstance(it, list) else it),
+]
 # In order, without repeats.
-Ids = Annotated[tuple[StrictStr, ...], AfterValidator(lambda ids: tuple(dict.fromkeys(ids)))]
+Ids = Annotated[Array[StrictStr], AfterValidator(lambda ids: tuple(dict.fromkeys(ids)))]
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Field, InstanceOf, StrictBool, StrictStr
 
 from truetally.core import scope_of
-from truetally.review.fields import Entries, Fields, Ids, Integer, Positive, Whole
+from truetally.review.fields import Array, Entries, Fields, Ids, Integer, Positive, Whole
 
 ROLES = ("reviewer", "admin", "owner")
 SEARCH_STATES = ("visible", "importing", "deleted")
@@ -31,7 +31,7 @@ def _check_fraction(parts: tuple[int, ...]) -> tuple[int, ...]:
 
 class Thresholds(NamedTuple):
     min_votes: Positive = 2
-    min_agreement: Annotated[tuple[Integer, ...], AfterValidator(_check_fraction)] = (1, 3)
+    min_agreement: Annotated[Array[Integer], AfterValidator(_check_fraction)] = (1, 3)
 
     @classmethod
     def read(cls, fields: Fields) -> "Thresholds":
