@@ -18,8 +18,8 @@ def by_study(rows: Iterable[tuple[str, StudyRecord]]) -> Iterator[Iterator[Study
         db.executescript("PRAGMA temp_store = FILE; CREATE TABLE parts (id, record)")
         db.executemany("INSERT INTO parts VALUES (?, ?)", ((k, pickle.dumps(v)) for k, v in rows))
         found = db.execute(
-            "SELECT first, record FROM (SELECT id, min(rowid) AS first FROM parts GROUP BY id) "
-            "JOIN parts USING (id) ORDER BY first, parts.rowid"
+            "SELECT min(rowid) OVER (PARTITION BY id) AS first, record FROM parts "
+            "ORDER BY first, rowid"
         )
         for _, group in groupby(found, itemgetter(0)):
             yield (pickle.loads(record) for _, record in group)

@@ -121,10 +121,10 @@ def _study_rows(table: Table, exported: ExportedVotes | None) -> Iterator[StudyR
             if name in fields:
                 set_list(fields, name, fields[name].replace("\n", ";").split(";"), line)
         parse_year(fields)
-        votes = others.read(line, cells, fields)
+        votes = tuple(others.read(line, cells, fields))
         if exported:
-            votes = exported.read(line, cells)
-        yield StudyRecord(line, fields, one_each((line, vote) for vote in votes))
+            votes = one_each((line, vote) for vote in exported.read(line, cells))
+        yield StudyRecord(line, fields, votes)
     others.refuse_doubtful()
 
 
