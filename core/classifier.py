@@ -10,9 +10,12 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.family import Family, Unclassified
 from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune, value_at
 from truetally.core.keys import encode_key, encode_partition, encode_row
+from truetally.core.numbers import plain_number
 
 # Counted like any other row, so that hiding or correcting the document heals the family.
 UNCLASSIFIED_ROW = "unclassified"
+# Counts the documents with a negative amount. While there is none, no sum can be negative.
+SIGNED_ROW = "signed"
 _MEMO_BYTES = 24 << 20
 _SCALARS = frozenset({str, int, bool, float, type(None)})
 
@@ -93,6 +96,11 @@ class Classifier:
         self._convert = catalogue.convert
         self._whole: dict[bytes, tuple[Outcome, ...]] = {}
         self._memo_bytes = 0
+        # Until it is set, nobody need look through outcomes for a fault.
+        self.has_failed = False
+
+    def fails_on(self, footprint: bytes) -> bool:
+        return any(outcome.fault is not None for outcome in self.outcomes(footprint))
 
     def outcomes(self, footprint: bytes) -> tuple[Outcome, ...]:
         """One outcome for each of `names`."""
@@ -113,6 +121,7 @@ class Classifier:
             try:
                 fields = self._convert(fields)
             except Exception as error:  # one document must never stop the stream
+                self.has_failed = True
                 return (_unclassified(error),) * len(self.names)
         pieces = {root: _exact(value) for root, value in fields.items()}
         outcomes: tuple[Outcome, ...] = ()
@@ -120,7 +129,11 @@ class Classifier:
             key = tuple(map(pieces.get, peers.roots))
             found = peers.known.get(key)
             if found is None:
-                found = peers.known[key] = peers.run(fields)
+                found = peers.run(fields)
+                for outcome in found:
+                    if outcome.fault is not None:
+                        self.has_failed = True
+                peers.known[key] = found
                 counts = sum([len(outcome.counts) + 1 for outcome in found])
                 self._memo_bytes += 200 * counts + sum(map(len, filter(None, key)))
             outcomes += found
@@ -160,13 +173,17 @@ def _fails_again(family: Family, fields: dict[str, Any], kind: type[Exception]) 
 
 def _classified(family: Family, fields: dict[str, Any]) -> Outcome:
     assert family.classify
-    counts = []
+    counts, is_signed = [], False
     for bucket, amount, row in family.classify(fields):
-        if type(amount) is not int:
+        if type(amount) is not int and type(amount := plain_number(amount)) is not int:
             raise Unclassified(f"the amount for {bucket!r} is not an integer")
+        if amount < 0:
+            is_signed = True
         counts.append(
             ("[]" if row == () else encode_row(_key(row)), encode_key(_key(bucket)), amount)
         )
+    if is_signed:
+        counts.append((SIGNED_ROW, "[]", 1))
     return Outcome(tuple(counts)) if counts else _NOTHING
 
 

@@ -1,8 +1,8 @@
 """Deltas: what some changes, or a whole recount, add to the buckets."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from truetally.core.classifier import Classifier, Image, Outcome
 from truetally.core.keys import Buckets, add_buckets
@@ -10,6 +10,8 @@ from truetally.core.times import ClusterTime
 
 # The partition of the rows that hold the sum over all partitions.
 TOTAL = ""
+# With more unclassified documents than this, a tenant's are only counted.
+MAX_UNCLASSIFIED_IDS = 1_000
 _MAX_WEIGHTS = 4096
 
 # One tenant's visible buckets by (family, row).
@@ -20,6 +22,14 @@ class Change(NamedTuple):
     time: ClusterTime
     before: Image | None
     after: Image | None
+
+
+class UnclassifiedChanges:
+    """One tenant's changed documents that are unclassified now, and those that were until now."""
+
+    def __init__(self) -> None:
+        self.ids: list[Any] = []
+        self.corrected: set[Hashable] = set()
 
 
 class RowId(NamedTuple):
@@ -38,6 +48,9 @@ class Deltas:
         self.moved_at: dict[tuple[str, str | None, str], ClusterTime] = {}
         # The tenants whose changes could not be counted, and are left out.
         self.uncounted: set[str] = set()
+        self.unclassified: defaultdict[str, UnclassifiedChanges] = defaultdict(UnclassifiedChanges)
+        # The first few documents as they are now, from which samples are taken.
+        self.examples: list[Image] = []
 
     def add(
         self, tenant: str, partition: str | None, outcomes: Sequence[Outcome], weight: int

@@ -61,3 +61,11 @@ class Unprovable(Exception):
     def __init__(self, reason: FallbackReason) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class Damaged(Unprovable):
+    """The rows hold what no count could. `sign` says what, for the log."""
+
+    def __init__(self, sign: str) -> None:
+        super().__init__(FallbackReason.STALE)
+        self.sign = sign

@@ -7,7 +7,7 @@ All database logic is written once, as coroutines. On a blocking client they nev
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from contextvars import copy_context
@@ -45,7 +45,7 @@ async def finish(background: Background | None) -> None:
         await asyncio.wait([background])
 
 
-async def batches(cursor: Any, size: int = 2000) -> AsyncIterator[list[Any]]:
+async def batches(cursor: Any, size: int = 2000) -> AsyncGenerator[list[Any], None]:
     try:
         while batch := await maybe_await(cursor.to_list(size)):
             yield batch

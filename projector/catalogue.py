@@ -26,6 +26,7 @@ from truetally.projector.sweeps import Sweeps
 from truetally.store import control, ledger, revisions, schema
 from truetally.store.activity import break_in, catalogue_watches
 from truetally.store.identity import catalogue_identity, same_identity
+from truetally.store.samples import rebuild_differing
 from truetally.store.upgrade import upgrade
 
 
@@ -37,6 +38,7 @@ class CatalogueProjection:
         self._store = store = leader.store
         self._restorer = restorer
         self._classifier = Classifier(store.catalogue)
+        self._has_checked_samples = False
         self.key = store.prefix
         self.watches = catalogue_watches(store, folding=True)
 
@@ -88,6 +90,11 @@ class CatalogueProjection:
         if build.definitions != store.catalogue.definitions:
             self._leader.transact(self._adopt_definitions)
             self._leader.needs_repairs.set()
+        # Only the lease holder adds samples, so once in a term is enough.
+        if not self._has_checked_samples:
+            if self._leader.transact(lambda session: run_sync(rebuild_differing(store, session))):
+                self._leader.needs_repairs.set()
+            self._has_checked_samples = True
 
     def _adopt_definitions(self, session: Session) -> None:
         """Only the families that differ lose their rows. That includes those that it lacks."""

@@ -16,9 +16,11 @@ from truetally.store.activity import read_activity
 from truetally.store.recounts import read_recount
 from truetally.store.revisions import Revisions, raise_revisions
 from truetally.store.rows import add_to_rows, staged, unstaged
+from truetally.store.samples import add_samples
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY, TenantState
+from truetally.store.unclassified import note_leads
 
 _TOO_LARGE = "transaction-too-large"
 
@@ -54,6 +56,7 @@ class Fold:
             self._invalidate(session, uncounted, "stages-failed", None)
         for tenant, family in applied.oversized:
             self._invalidate(session, [tenant], OVER_CAPACITY, [unstaged(family)])
+        self._write_examples(session, {row.tenant for row in rows}, states)
         self._write_revisions(session, {row.tenant for row in rows})
 
     def give_up(self, session: Session) -> None:
@@ -111,6 +114,17 @@ class Fold:
         self, session: Session, names: Collection[str], cause: str, families: list[str] | None
     ) -> None:
         run_sync(tenants.invalidate_tenants(self._store, session, names, cause, families))
+
+    def _write_examples(
+        self, session: Session, with_rows: set[str], states: Mapping[str, TenantState]
+    ) -> None:
+        store, deltas = self._store, self._activity.deltas
+        run_sync(
+            add_samples(store, session, [it for it in deltas.examples if it.tenant in with_rows])
+        )
+        for tenant, changes in deltas.unclassified.items():
+            if any(_is_folded(states, tenant, name) for name in store.catalogue.definitions):
+                run_sync(note_leads(store, session, tenant, changes.ids, changes.corrected))
 
     def _write_revisions(self, session: Session, with_rows: set[str]) -> None:
         later = {

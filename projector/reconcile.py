@@ -8,10 +8,11 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from pymongo.errors import PyMongoError
 
+from truetally.core.classifier import UNCLASSIFIED_ROW, Image
 from truetally.core.lifecycle import FOLDED, Lifecycle
 from truetally.core.times import SECOND, ClusterTime
 from truetally.mongo.driver import run_sync
@@ -29,12 +30,15 @@ from truetally.projector.leader import Leader
 from truetally.projector.ranged_recount import RangedRecount, discard_recount
 from truetally.source.footprints import tenant_filter
 from truetally.source.ranges import next_range
+from truetally.source.searches import sample_images, unclassified_ids
 from truetally.store import control, metrics, position, revisions, rows, tenants
 from truetally.store.controls import Controls, read_controls
 from truetally.store.mismatches import MAX_EVIDENCE, record_mismatch
 from truetally.store.recounts import Recount, read_recount
+from truetally.store.samples import add_samples, rebuild_differing
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY
+from truetally.store.unclassified import note_leads
 
 log = logging.getLogger("truetally.projector")
 
@@ -75,6 +79,8 @@ class _Reconcile:
         # The state version of each family at work. Those in `_mending` are Rebuilding.
         self._versions: dict[str, int] = {}
         self._mending: set[str] = set()
+        # The families that cannot classify some document.
+        self._faulty: set[str] = set()
         self._unwritten: Counts = {}
         self._unwritten_buckets = 0
         self.reports: dict[str, Document] = {}
@@ -90,8 +96,14 @@ class _Reconcile:
         elif claimed or checked:
             if not self._leader.term.fold_to(now if checked else now - _RECENT, _FOLD_WAIT_SECONDS):
                 raise Superseded
+            if controls.lifecycle(claimed) is Lifecycle.INCOMPATIBLE:
+                # The classifier may have changed its behaviour while this process ran.
+                self._leader.transact(lambda it: run_sync(rebuild_differing(self._store, it)))
             if claimed:
-                self._leader.transact(partial(self._claim, claimed, now))
+                images = run_sync(
+                    sample_images(self._store.source, self._store.catalogue, self._tenant)
+                )
+                self._leader.transact(partial(self._claim, claimed, now, images))
             comparisons = self._comparisons([*claimed, *checked])
         else:
             return
@@ -99,7 +111,7 @@ class _Reconcile:
         for comparison in comparisons:
             self._apply(comparison)
             at = comparison.at
-        self._leader.transact(partial(self._finish, at))
+        self._leader.transact(partial(self._finish, at, self._unclassified_ids()))
         self._report_success(controls)
         if (recount := run_sync(read_recount(self._store))) and recount.tenant == self._tenant:
             discard_recount(self._leader)
@@ -136,7 +148,9 @@ class _Reconcile:
         discard_recount(self._leader)
         return None
 
-    def _claim(self, families: list[str], at: ClusterTime, session: Session) -> None:
+    def _claim(
+        self, families: list[str], at: ClusterTime, images: list[Image], session: Session
+    ) -> None:
         """From here on, the fold adds its changes to whatever the rows hold."""
         store = self._store
         build = run_sync(control.read_build(store, session))
@@ -149,6 +163,7 @@ class _Reconcile:
             or not all(map(switches.writes, families))
         ):
             raise Superseded
+        run_sync(add_samples(store, session, images, build))
         build_ids = {name: build.ids[name] for name in families}
         run_sync(tenants.claim(store, session, self._tenant, build_ids, at))
 
@@ -190,6 +205,7 @@ class _Reconcile:
         return RangedRecount(self._leader, recount).comparisons()
 
     def _apply(self, found: Comparison) -> None:
+        self._faulty.update(row.family for row in found.counted if row.row == UNCLASSIFIED_ROW)
         wrong = found.differences.keys() - self._mending - found.oversized
         if wrong or found.oversized:
             self._leader.transact(partial(self._stop_serving, found, wrong))
@@ -241,8 +257,14 @@ class _Reconcile:
         if run_sync(rows.add_to_rows(self._store, session, self._unwritten)).oversized:
             raise Superseded
 
-    def _finish(self, at: ClusterTime, session: Session) -> None:
+    def _unclassified_ids(self) -> list[Any]:
+        store = self._store
+        return run_sync(unclassified_ids(store.source, store.catalogue, self._tenant, self._faulty))
+
+    def _finish(self, at: ClusterTime, unclassified: list[Any], session: Session) -> None:
         store, tenant = self._store, self._tenant
+        if unclassified:
+            run_sync(note_leads(store, session, tenant, unclassified))
         if self._mending:
             self._write(session)
             run_sync(tenants.take_step(store, session, tenant, "finish", self._mending))

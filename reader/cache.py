@@ -11,19 +11,22 @@ from truetally.core.deltas import TOTAL, RowId, Rows
 from truetally.core.errors import InvalidSettings, StatisticsUnavailable
 from truetally.core.family import DecodedRow
 from truetally.core.keys import Buckets, add_buckets
-from truetally.core.lifecycle import FallbackReason, Unprovable
+from truetally.core.lifecycle import Damaged, FallbackReason, Unprovable
 from truetally.core.times import ClusterTime
 from truetally.reader.tails import Tail
 from truetally.reader.update_log import LoggedRange
+from truetally.source.recount import Tally
 from truetally.store.activity import TenantUpdate
 from truetally.store.controls import Controls
 from truetally.store.rows import read_rows
+from truetally.store.samples import any_differs, current_marks
 from truetally.store.store import Store
 
 # Parsed settings take several times the room of their BSON.
 _SETTINGS_FACTOR = 8
 _TENANT_BYTES = 6_000
 _BUCKET_BYTES = 250
+_DOCUMENT_BYTES = 4_000
 
 
 @dataclass(slots=True)
@@ -32,7 +35,8 @@ class CachedTenant:
 
     `changed_at` has each stored family's last change, and the last change to all of them under
     "". A name is absent where that time is unknown. `log` is the update log that can carry it
-    forward from `checked`, or None if it is not to be kept.
+    forward from `checked`, or None if it is not to be kept. `negative` names the rows that hold
+    a negative sum, and `unclassified` counts the unclassified documents whose ids are known.
     """
 
     controls: Controls
@@ -44,16 +48,20 @@ class CachedTenant:
     rows: Rows = field(default_factory=dict)
     decoded: dict[tuple[str, str], DecodedRow] = field(default_factory=dict)
     answers: dict[Hashable, Any] = field(default_factory=dict)
+    negative: set[tuple[str, str]] = field(default_factory=set)
+    unclassified: Tally | None = None
     row_bytes: int = 0
     answer_bytes: int = 0
 
     @property
     def size(self) -> int:
         settings = _SETTINGS_FACTOR * self.controls.settings_bytes
-        return _TENANT_BYTES + settings + self.row_bytes + self.answer_bytes
+        unclassified = _DOCUMENT_BYTES * self.unclassified.faults if self.unclassified else 0
+        return _TENANT_BYTES + settings + unclassified + self.row_bytes + self.answer_bytes
 
     def add_rows(self, rows: Rows) -> None:
         self.row_bytes += sum(map(_row_bytes, rows.values()))
+        self.negative.update(key for key, buckets in rows.items() if _has_negative(buckets))
         self.rows.update(rows)
 
     def after(self, updates: Sequence[TenantUpdate]) -> "CachedTenant":
@@ -61,7 +69,11 @@ class CachedTenant:
         later = replace(self, since=updates[-1].at, checked=updates[-1].at)
         later.rows, later.decoded = dict(self.rows), dict(self.decoded)
         later.answers, later.changed_at = dict(self.answers), dict(self.changed_at)
+        # After the rows, since another request may be loading one.
+        later.negative = set(self.negative)
         for update in updates:
+            if update.unclassified_ids is not None:
+                later.unclassified, later.answers, later.answer_bytes = None, {}, 0
             later.folded_at = max(later.folded_at, update.folded_at)
             later.note_changes(update)
             for key, delta in update.rows(self.controls.hidden).items():
@@ -71,12 +83,19 @@ class CachedTenant:
                     later.rows[key] = new = dict(old)
                     add_buckets(new, delta)
                     later.row_bytes += _row_bytes(new) - _row_bytes(old)
+                    later.negative.discard(key)
+                    if _has_negative(new):
+                        later.negative.add(key)
         return later
 
     def note_changes(self, update: TenantUpdate) -> None:
         for name, time in {**update.changed_at(), "": update.controls_changed_at}.items():
             if name in self.changed_at:
                 self.changed_at[name] = max(self.changed_at[name], time)
+
+
+def _has_negative(buckets: Buckets) -> bool:
+    return min(buckets.values(), default=0) < 0
 
 
 def _row_bytes(buckets: Buckets) -> int:
@@ -128,9 +147,14 @@ async def load_rows(
     """The visible rows as they are at `at`: totals, less hidden partitions, plus the tail."""
     partitions = [TOTAL, *controls.hidden]
     wanted = [RowId(controls.tenant, *key, part) for key in keys for part in partitions]
-    stored, position = await read_rows(store, wanted, at)
-    if position is None or position > at or not all(whole for _, whole in stored.values()):
+    stored, position, marks = await read_rows(store, wanted, at)
+    if position is None or position > at:
         raise Unprovable(FallbackReason.STALE)
+    build_ids = {family: controls.build.ids.get(family) for family, _ in keys}
+    if await any_differs(store, current_marks(marks, build_ids), at):
+        raise Unprovable(FallbackReason.INCOMPATIBLE)
+    if not all(whole for _, whole in stored.values()):
+        raise Damaged("a row cannot be read")
     rows: Rows = {key: {} for key in keys}
     for row, (buckets, _) in stored.items():
         add_buckets(rows[row.family, row.row], buckets, 1 if row.partition == TOTAL else -1)

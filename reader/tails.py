@@ -1,8 +1,8 @@
 """What a tenant's stored rows lack: the changes between their position and a read's time."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from truetally.core.classifier import Classifier
+from truetally.core.classifier import UNCLASSIFIED_ROW, Classifier
 from truetally.core.deltas import Rows
 from truetally.core.keys import add_buckets, encode_partition
 from truetally.core.lifecycle import FallbackReason, Unprovable
@@ -19,6 +19,9 @@ class Tail(Protocol):
     async def rows(self, controls: Controls, position: ClusterTime) -> Rows:
         """What the visible rows lack. Raises Unprovable if that cannot be known."""
 
+    async def unclassified_ids(self, controls: Controls, position: ClusterTime) -> list[Any]:
+        """Of the documents that have become unclassified since the position, as far as known."""
+
 
 class StreamTail:
     """From the reader's own cursor, which sees every writer. It serves one request."""
@@ -34,6 +37,10 @@ class StreamTail:
     async def rows(self, controls: Controls, position: ClusterTime) -> Rows:
         update = (await self.activity(controls, position)).updates.get(controls.tenant)
         return update.rows(controls.hidden) if update else {}
+
+    async def unclassified_ids(self, controls: Controls, position: ClusterTime) -> list[Any]:
+        update = (await self.activity(controls, position)).updates.get(controls.tenant)
+        return (update and update.unclassified_ids) or []
 
     async def activity(self, controls: Controls, position: ClusterTime) -> Activity:
         """A request's snapshot has one position, so the first result stands."""
@@ -80,3 +87,12 @@ class LedgerTail(NamedTuple):
                 if tenant == controls.tenant and partition not in controls.hidden:
                     add_buckets(rows.setdefault((family, row), {}), buckets)
         return rows
+
+    async def unclassified_ids(self, controls: Controls, position: ClusterTime) -> list[Any]:
+        entries = await pending_entries(self.store, controls.tenant, self.at)
+        return [
+            entry["document_id"]
+            for entry in entries
+            if "document_id" in entry
+            and any(row == UNCLASSIFIED_ROW for *_, row, _ in entry["moves"] or ())
+        ]

@@ -1,22 +1,24 @@
 """Blocks from one snapshot, stored or live, through the same views."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from truetally.core.catalogue import Target
-from truetally.core.classifier import UNCLASSIFIED_ROW
-from truetally.core.deltas import Rows
-from truetally.core.family import Values
-from truetally.core.lifecycle import FallbackReason, Lifecycle, Unprovable
+from truetally.core.family import Values, utc_now
+from truetally.core.keys import to_json
+from truetally.core.lifecycle import Damaged, FallbackReason, Lifecycle, Unprovable
 from truetally.core.render import Renderer
 from truetally.core.selection import Selection
 from truetally.core.times import ClusterTime
-from truetally.mongo.driver import Gate
 from truetally.mongo.queries import Document
-from truetally.reader.cache import CachedTenant, load_rows
+from truetally.reader.cache import CachedTenant
+from truetally.reader.live_counts import Closure, LiveCounts
+from truetally.reader.stored_counts import Shared, StoredCounts
 from truetally.reader.tails import Tail
-from truetally.source.recount import Tally, plan_scans, recount
+from truetally.source.recount import LeftOut
 from truetally.store.history import canonical
 from truetally.store.store import Store
 
@@ -29,14 +31,20 @@ def families_of(targets: Iterable[Target]) -> set[str]:
     return {name for family in families for name in (family.name, *family.closure)}
 
 
-def closures_of(targets: Iterable[Target]) -> frozenset[frozenset[str]]:
+def closures_of(targets: Iterable[Target]) -> frozenset[Closure]:
     return frozenset(target.metric.family.closure for target in targets)
 
 
 class TenantSnapshot:
-    """One tenant at the time `at`. `tail` is the reason for a live answer where there is none."""
+    """One tenant at the time `at`. `tail` is the reason for a live answer where there is none.
 
-    __slots__ = ("_keep", "_loading", "_store", "_tail", "_tallies", "at", "cached", "controls")
+    Stored blocks hold only for this request once `has_read_clock` is set.
+    """
+
+    __slots__ = (
+        *("_live", "_now", "_shared", "_store", "_tail"),
+        *("at", "cached", "controls", "has_read_clock"),
+    )
 
     def __init__(
         self,
@@ -44,18 +52,17 @@ class TenantSnapshot:
         cached: CachedTenant,
         at: ClusterTime,
         tail: Tail | FallbackReason,
-        loading: Callable[[], Gate] = nullcontext,
-        keep: Callable[[CachedTenant], None] = lambda cached: None,
+        shared: Shared,
     ) -> None:
-        """`keep` weighs the tenant again once rows were added."""
-        self._keep = keep
         self._store = store
         self._tail = tail
-        self._loading = loading
-        self._tallies: list[Tally] = []
+        self._shared = shared
+        self._live: LiveCounts | None = None
+        self._now: datetime | None = None
         self.cached = cached
         self.controls = cached.controls
         self.at = at
+        self.has_read_clock = False
 
     def changed_at(self, family: str) -> ClusterTime:
         """The last change to a stored family, or with "" to all. `at` where that is unknown."""
@@ -66,115 +73,125 @@ class TenantSnapshot:
         known = self.cached.changed_at
         return max(known.values()) if len(known) > len(self.controls.state.families) else self.at
 
+    @property
+    def live(self) -> LiveCounts:
+        if self._live is None:
+            self._live = LiveCounts(self._store, self.controls, self.at, self._shared.live_places)
+        return self._live
+
     async def stored_blocks(
-        self, targets: Sequence[Target], consumer: str | None = None
+        self, targets: Sequence[Target], consumer: str | None = None, with_ids: bool = False
     ) -> list[Document]:
         """Raises Unprovable unless every block can be served from rows."""
-        values = await self._from_rows(
-            families_of(targets), consumer, lambda it: [it.values(target) for target in targets]
-        )
-        return [
-            _block(target, Lifecycle.FRESH, it) for target, it in zip(targets, values, strict=True)
-        ]
+        if reason := self.controls.refusal(families_of(targets), consumer):
+            raise Unprovable(reason)
+        return await self._stored_blocks(targets, with_ids)
 
     async def live_blocks(
         self, targets: Sequence[Target], with_ids: bool = False
     ) -> list[Document]:
-        closures, hidden = closures_of(targets), self.controls.hidden
-        await self.count(closures)
-        renderers = self._live_renderers(closures)
-        left_out = {it: self._tally(it).left_out(it, hidden) for it in closures}
-        faulty = [closure for closure in closures if left_out[closure][0]]
-        scans = plan_scans(self._store.catalogue, faulty if with_ids else ())
-        for tally in await self._recount(scans, with_ids=True):
-            left_out.update(
-                {it: tally.left_out(it, hidden) for it in faulty if it <= tally.families}
-            )
-        blocks = []
-        for target in targets:
-            closure = target.metric.family.closure
-            values, lifecycle = renderers[closure].values(target), self.controls.lifecycle(closure)
-            count, examples = left_out[closure]
-            if count:
-                details = {"count": count, "examples": examples} if with_ids else {"count": count}
-                values, lifecycle = {**values, "unclassified": details}, Lifecycle.INCOMPATIBLE
-            blocks.append(_block(target, lifecycle, values))
-        return blocks
+        closures = closures_of(targets)
+        await self.live.count(closures, with_ids)
+        values = _values(targets, self.live.renderers(closures, self._time()))
+        return self._blocks(
+            targets, values, {it: self.live.left_out(it) for it in closures}, with_ids
+        )
 
-    async def selections(self) -> list[Selection]:
+    async def rows_agree(self, targets: Sequence[Target]) -> bool:
+        """Whether stored blocks, served or not, equal live ones. Unprovable if there are none.
+
+        If they do not, an audit is asked for, which keeps the evidence and repairs the rows.
+        """
+        if reason := self.controls.unfit(families_of(targets)):
+            raise Unprovable(reason)
+        try:
+            stored = await self._stored_blocks(targets, with_ids=False)
+        except Damaged:
+            return False
+        for target, ours, live in zip(
+            targets, stored, await self.live_blocks(targets), strict=True
+        ):
+            if to_json(ours["values"]) != to_json(live["values"]):
+                sign = f"stored and live answers differ for {target.selection.metric}"
+                await self._shared.report_damage(self.controls.tenant, sign)
+                return False
+        return True
+
+    async def selections(self, live: bool = False) -> list[Selection]:
         """Every selection that exists now and that the catalogue can list."""
-        catalogue = self._store.catalogue
+        catalogue, controls, now = self._store.catalogue, self.controls, self._time()
         # Most catalogues list their scopes from the settings alone, which needs no counts.
-        blind = Renderer(self.controls.settings, self.controls.flags, lambda key: None)
+        blind = Renderer(controls.settings, controls.flags, lambda key: None, now=now)
         selections = blind.selections(catalogue)
         if not blind.missing:
             return selections
-        try:
-            return await self._from_rows(
-                set(catalogue.families), None, lambda it: it.selections(catalogue)
-            )
-        except Unprovable:
-            everything = frozenset(catalogue.definitions)
-            await self.count([everything])
-            return self._live_renderers([everything])[everything].selections(catalogue)
+        everything = frozenset(catalogue.definitions)
+        if not (live or controls.refusal(catalogue.families, None)):
+            with suppress(Unprovable):
+                listed, _ = await self._from_rows(
+                    [everything], False, lambda it: it[everything].selections(catalogue)
+                )
+                return listed
+        await self.live.count([everything])
+        return self.live.renderers([everything], now)[everything].selections(catalogue)
 
-    async def every_target(self) -> list[Target]:
+    async def every_target(self, live: bool = False) -> list[Target]:
         """Whatever the catalogue can list, and its overview."""
-        selections = [*await self.selections(), *map(canonical, self.controls.overview)]
+        selections = [*await self.selections(live), *map(canonical, self.controls.overview)]
         return list(map(self._store.catalogue.resolve, dict.fromkeys(selections)))
 
-    async def count(self, closures: Iterable[frozenset[str]]) -> None:
-        """Runs the scans that live blocks of these closures need."""
-        lacking = [it for it in closures if not any(it <= done.families for done in self._tallies)]
-        scans = plan_scans(self._store.catalogue, lacking)
-        self._tallies += await self._recount(scans)
+    def _time(self) -> datetime:
+        """One for all its views, so that stored and live blocks can be compared."""
+        self._now = self._now or utc_now()
+        return self._now
 
-    async def _recount(self, scans: list[frozenset[str]], with_ids: bool = False) -> list[Tally]:
-        source, catalogue, tenant = self._store.source, self._store.catalogue, self.controls.tenant
-        return await recount(source, catalogue, tenant, scans, self.at, with_ids=with_ids)
-
-    def _tally(self, closure: frozenset[str]) -> Tally:
-        return next(tally for tally in self._tallies if closure <= tally.families)
-
-    def _live_renderers(self, closures: Iterable[frozenset[str]]) -> dict[frozenset[str], Renderer]:
-        controls = self.controls
-        shared: dict[tuple[frozenset[str], frozenset[str] | None], Renderer] = {}
-        renderers = {}
-        for closure in closures:
-            tally = self._tally(closure)
-            key = tally.families, closure if tally.has_faults else None
-            if key not in shared:
-                shared[key] = self._live_renderer(tally.visible(closure, controls.hidden))
-            renderers[closure] = shared[key]
-        return renderers
-
-    def _live_renderer(self, rows: Rows) -> Renderer:
-        return Renderer(self.controls.settings, self.controls.flags, lambda key: rows.get(key, {}))
+    async def _stored_blocks(self, targets: Sequence[Target], with_ids: bool) -> list[Document]:
+        values, left_out = await self._from_rows(
+            closures_of(targets), with_ids, partial(_values, targets)
+        )
+        return self._blocks(targets, values, left_out, with_ids)
 
     async def _from_rows(
-        self, families: set[str], consumer: str | None, render: Callable[[Renderer], T]
-    ) -> T:
-        controls, cached, tail = self.controls, self.cached, self._tail
-        if reason := controls.refusal(families, consumer):
-            raise Unprovable(reason)
-        if isinstance(tail, FallbackReason):
-            raise Unprovable(tail)
-        guards = [(name, UNCLASSIFIED_ROW) for name in families if name in controls.state.families]
-        while True:
-            renderer = Renderer(controls.settings, controls.flags, cached.rows.get, cached.decoded)
-            missing = {key for key in guards if key not in cached.rows}
-            if any(cached.rows.get(key) for key in guards):
-                raise Unprovable(FallbackReason.INCOMPATIBLE)
-            result = render(renderer)
-            missing |= renderer.missing
-            if not missing:
-                return result
-            async with self._loading():
-                if missing := missing - cached.rows.keys():
-                    cached.add_rows(await load_rows(self._store, controls, self.at, tail, missing))
-                    self._keep(cached)
+        self,
+        closures: Collection[Closure],
+        with_ids: bool,
+        run: Callable[[Mapping[Closure, Renderer]], T],
+    ) -> tuple[T, Mapping[Closure, LeftOut]]:
+        if isinstance(self._tail, FallbackReason):
+            raise Unprovable(self._tail)
+        stored = StoredCounts(self._store, self.cached, self.at, self._tail, self._shared)
+        try:
+            result = await stored.render(closures, with_ids, self._time(), run)
+        except Damaged as damage:
+            await self._shared.report_damage(self.controls.tenant, damage.sign)
+            raise
+        self.has_read_clock |= stored.has_read_clock
+        return result, stored.left_out
+
+    def _blocks(
+        self,
+        targets: Sequence[Target],
+        results: Sequence[Values],
+        left_out: Mapping[Closure, LeftOut],
+        with_ids: bool,
+    ) -> list[Document]:
+        lifecycles = {it: self.controls.lifecycle(it) for it in closures_of(targets)}
+        blocks = []
+        for target, values in zip(targets, results, strict=True):
+            closure = target.metric.family.closure
+            lifecycle, missed = lifecycles[closure], left_out.get(closure)
+            if missed and missed.documents:
+                details = {
+                    "count": missed.documents,
+                    **({"examples": missed.examples} if with_ids else {}),
+                }
+                values, lifecycle = {**values, "unclassified": details}, Lifecycle.INCOMPATIBLE
+            metric, scope = target.selection
+            blocks.append(
+                {"metric": metric, "scope": scope, "lifecycle": lifecycle.value, "values": values}
+            )
+        return blocks
 
 
-def _block(target: Target, lifecycle: Lifecycle, values: Values) -> Document:
-    metric, scope = target.selection
-    return {"metric": metric, "scope": scope, "lifecycle": lifecycle.value, "values": values}
+def _values(targets: Sequence[Target], renderers: Mapping[Closure, Renderer]) -> list[Values]:
+    return [renderers[target.metric.family.closure].values(target) for target in targets]

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import partial
 from weakref import WeakValueDictionary
 
 from truetally.core.classifier import Classifier
@@ -15,7 +14,9 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Background, Gate, finish
 from truetally.reader.cache import CachedTenant, TenantCache, load_rows
 from truetally.reader.coalescer import Coalescer
+from truetally.reader.damage import DamageReports
 from truetally.reader.snapshots import Memory, SnapshotReader
+from truetally.reader.stored_counts import Shared
 from truetally.reader.tails import LedgerTail, StreamTail
 from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.reader.update_log import LoggedRange, UpdateLog
@@ -53,6 +54,7 @@ class TenantReader:
         self.store = store
         self.snapshots = snapshots
         self._is_checked = False
+        self._damage = DamageReports(store)
         self.uses_stream = uses_stream or store.config.writers != "declared"
         if self.uses_stream:
             snapshots.watch({store.prefix: catalogue_watches(store, folding=False)})
@@ -79,10 +81,9 @@ class TenantReader:
     async def at(self, tenant: str, logged: LoggedRange) -> TenantSnapshot:
         remembered, at = self._remembered, logged.buffered.at
         tail = StreamTail(self.store, remembered.classifier, logged)
-        loading = partial(remembered.loading, tenant)
         cached = remembered.cache.current(tenant, logged)
         if cached is None:
-            async with loading():
+            async with remembered.loading(tenant):
                 cached = remembered.cache.current(tenant, logged)
                 if cached is None:
                     cached = await self._read(tenant, at)
@@ -90,26 +91,29 @@ class TenantReader:
                         await _date_changes(cached, tail)
                         cached.log = logged.log
                         remembered.cache.keep(cached)
-        return TenantSnapshot(self.store, cached, at, tail, loading, remembered.cache.keep)
+        return TenantSnapshot(self.store, cached, at, tail, self._shared)
 
     async def uncached(self, tenant: str, reason: FallbackReason | None) -> TenantSnapshot:
         """It touches no cursor. With no `reason` for a live answer, the ledger is the tail."""
         await self._require_format()
         at = await self.store.now()
         tail = reason or LedgerTail(self.store, at)
-        return TenantSnapshot(self.store, await self._read(tenant, at), at, tail)
+        return TenantSnapshot(self.store, await self._read(tenant, at), at, tail, self._shared)
 
-    async def live(self, tenant: str, closures: frozenset[frozenset[str]]) -> TenantSnapshot:
+    async def live(
+        self, tenant: str, closures: frozenset[frozenset[str]], with_ids: bool = False
+    ) -> TenantSnapshot:
         """A new snapshot with its counting done, shared by the requests that wait for it."""
         memory = self.snapshots.memory
 
         async def count() -> TenantSnapshot:
             async with memory.live_places:
                 snapshot = await self.uncached(tenant, FallbackReason.REQUESTED)
-                await snapshot.count(closures)
+                await snapshot.live.count(closures, with_ids, has_place=True)
                 return snapshot
 
-        shared = self._remembered.live.setdefault((tenant, closures), Coalescer(memory.gate()))
+        key = tenant, closures, with_ids
+        shared = self._remembered.live.setdefault(key, Coalescer(memory.gate()))
         return await shared.join(count)
 
     def keep(self, cached: CachedTenant) -> None:
@@ -121,6 +125,11 @@ class TenantReader:
     @property
     def _remembered(self) -> _Remembered:
         return self.snapshots.memory.part(self._remember)
+
+    @property
+    def _shared(self) -> Shared:
+        places, remembered = self.snapshots.memory.live_places, self._remembered
+        return Shared(places, remembered.loading, remembered.cache.keep, self._damage.report)
 
     def _remember(self, memory: Memory) -> _Remembered:
         return _Remembered(self.store, memory)

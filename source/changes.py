@@ -6,13 +6,13 @@ cancel out must still be announced: somebody may have read the state between the
 
 from collections.abc import Hashable, Iterator
 from contextlib import aclosing, suppress
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from pymongo.collection import Collection
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier, Image
-from truetally.core.deltas import Change, Deltas
+from truetally.core.deltas import MAX_UNCLASSIFIED_IDS, Change, Deltas
 from truetally.core.tenant import NoTenant
 from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Event, Span
@@ -28,6 +28,7 @@ from truetally.source.stages import source_stages
 
 # More documents than this are classified away from an event loop.
 _FEW = 100
+_EXAMPLES = 16
 
 
 def source_watch(catalogue: Catalogue) -> Watch:
@@ -134,6 +135,7 @@ def last_unplaced(catalogue: Catalogue, span: Span) -> ClusterTime:
 class _Counter:
     def __init__(self, catalogue: Catalogue, classifier: Classifier, span: Span) -> None:
         self._catalogue = catalogue
+        self._classifier = classifier
         self._span = span
         self._histories = span.histories(catalogue.collection)
         # Under a collation, ids of two chunks can find the same document.
@@ -141,7 +143,12 @@ class _Counter:
         self.deltas = Deltas(classifier)
 
     def add(self, sides: Sides) -> None:
-        self.deltas.record(self._changes(*map(self._images, sides)))
+        before, after = map(self._images, sides)
+        self.deltas.record(self._changes(before, after))
+        room = _EXAMPLES - len(self.deltas.examples)
+        self.deltas.examples += (images[0] for images in islice(after.values(), room))
+        if self._classifier.has_failed:
+            self._note_unclassified(before, after, sides[1])
 
     def note_passing_tenants(self) -> None:
         """Those that a document was written into, and may have left again."""
@@ -150,6 +157,26 @@ class _Counter:
             for event in events:
                 if (tenant := tenant_of((event.carried or {}).get(path))) is not None:
                     self.deltas.touch(tenant, None, self._span.time_of(events[-1]))
+
+    def _note_unclassified(
+        self,
+        before: dict[Hashable, list[Image]],
+        after: dict[Hashable, list[Image]],
+        later_documents: list[Document],
+    ) -> None:
+        def failing(images: dict[Hashable, list[Image]]) -> Iterator[tuple[Hashable, str]]:
+            for key, versions in images.items():
+                if before.get(key) != after.get(key):
+                    fails_on = self._classifier.fails_on
+                    yield from ((key, it.tenant) for it in versions if fails_on(it.footprint))
+
+        by_tenant = self.deltas.unclassified
+        ids = {key_of(document["id"]): document["id"] for document in later_documents}
+        for key, tenant in failing(before):
+            by_tenant[tenant].corrected.add(key)
+        for key, tenant in failing(after):
+            if len(by_tenant[tenant].ids) < MAX_UNCLASSIFIED_IDS:
+                by_tenant[tenant].ids.append(ids[key])
 
     def _images(self, documents: list[Document]) -> dict[Hashable, list[Image]]:
         """A list, because shards do not keep ids unique between them."""

@@ -33,6 +33,13 @@ class IdRange(NamedTuple):
 EVERYTHING = IdRange([], [])
 
 
+class IdList(NamedTuple):
+    ids: list[Any]
+
+    def stages(self) -> list[Document]:
+        return [{"$match": {"_id": {"$in": self.ids}}}]
+
+
 async def next_range(
     collection: Collection[Document],
     selector: Document,

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import bson
@@ -19,7 +19,7 @@ from truetally.mongo.driver import Driver, batches, maybe_await
 from truetally.mongo.queries import Document, snapshot_at
 from truetally.source.failures import blaming_stages
 from truetally.source.footprints import image_expression, image_parts, tenant_filter
-from truetally.source.ranges import EVERYTHING, IdRange
+from truetally.source.ranges import EVERYTHING, IdList, IdRange
 from truetally.source.stages import source_stages
 
 MAX_EXAMPLES = 10
@@ -47,6 +47,20 @@ def plan_scans(catalogue: Catalogue, groups: Iterable[frozenset[str]]) -> list[f
     return scans
 
 
+class LeftOut(NamedTuple):
+    """The unclassified documents of a block. An example has an `id` and the `field` at fault."""
+
+    documents: int
+    examples: list[Document]
+
+
+class _Example(NamedTuple):
+    # As MongoDB sorts ids of the usual types, so that every scan finds the same examples.
+    order: tuple[int, Any]
+    id: str
+    faults: dict[str, str]
+
+
 class Tally:
     """Some families of one tenant, counted at one time."""
 
@@ -58,7 +72,7 @@ class Tally:
         # Documents are kept apart by the families that cannot classify them.
         self._deltas: defaultdict[frozenset[str], Deltas] = defaultdict(lambda: Deltas(classifier))
         self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
-        self._examples: dict[tuple[frozenset[str], str | None], list[Document]] = {}
+        self._examples: dict[tuple[frozenset[str], str | None], list[_Example]] = {}
 
     def add_groups(self, batch: bytes) -> None:
         catalogue = self._catalogue
@@ -82,44 +96,49 @@ class Tally:
             key = frozenset(faults), partition
             self._faulty[key] += count
             examples = self._examples.setdefault(key, [])
-            examples += (
-                {"id": _spelled(self._catalogue, it), "faults": faults} for it in ids or ()
-            )
+            examples += (_example(self._catalogue, it, faults) for it in ids or ())
+            examples.sort(key=lambda example: example.order)
             del examples[MAX_EXAMPLES:]
 
     @property
-    def has_faults(self) -> bool:
-        return bool(self._faulty)
+    def faults(self) -> int:
+        """The number of documents that some family cannot classify."""
+        return self._faulty.total()
 
     def all_deltas(self) -> Iterable[Deltas]:
         return self._deltas.values()
 
     def visible(self, closure: frozenset[str], hidden: Container[str | None]) -> Rows:
         """Leaves out the documents that any family of the closure cannot classify."""
+        return self._rows([it for it in self._deltas if it.isdisjoint(closure)], hidden)
+
+    def of_left_out(self, closure: frozenset[str], hidden: Container[str | None]) -> Rows:
+        """What those documents count for in the families that can classify them."""
+        return self._rows([it for it in self._deltas if it & closure], hidden)
+
+    def left_out(self, closure: frozenset[str], hidden: Container[str | None]) -> LeftOut:
+        keys = [key for key in self._faulty if key[0] & closure and key[1] not in hidden]
+        found = [it for key in keys for it in self._examples[key]]
+        examples = [
+            {"id": it.id, "field": it.faults[min(it.faults.keys() & closure)]}
+            for it in sorted(found, key=lambda example: example.order)[:MAX_EXAMPLES]
+        ]
+        return LeftOut(sum(self._faulty[key] for key in keys), examples)
+
+    def _rows(self, faulted: list[frozenset[str]], hidden: Container[str | None]) -> Rows:
         rows: Rows = {}
-        for faulted, deltas in self._deltas.items():
-            if faulted.isdisjoint(closure):
-                for key, buckets in deltas.visible(self._tenant, hidden).items():
-                    add_buckets(rows.setdefault(key, {}), buckets)
+        for names in faulted:
+            for key, buckets in self._deltas[names].visible(self._tenant, hidden).items():
+                add_buckets(rows.setdefault(key, {}), buckets)
         return rows
 
-    def left_out(
-        self, closure: frozenset[str], hidden: Container[str | None]
-    ) -> tuple[int, list[Document]]:
-        keys = [key for key in self._faulty if key[0] & closure and key[1] not in hidden]
-        examples = [
-            {"id": it["id"], "field": it["faults"][min(key[0] & closure)]}
-            for key in keys
-            for it in self._examples[key]
-        ]
-        examples.sort(key=lambda example: str(example["id"]))
-        return sum(self._faulty[key] for key in keys), examples[:MAX_EXAMPLES]
 
-
-def _spelled(catalogue: Catalogue, document_id: object) -> str:
-    """A legacy UUID in the tenant's byte order, as the application would show it."""
-    is_alike = catalogue.tenant.type is UUID
-    return (is_alike and catalogue.tenant.of(document_id)) or spell(document_id)
+def _example(catalogue: Catalogue, document_id: object, faults: dict[str, str]) -> _Example:
+    text = spell(document_id)
+    order = (0, document_id) if type(document_id) is int else (1 + (text != document_id), text)
+    # A legacy UUID in the tenant's byte order, as the application would show it.
+    as_uuid = catalogue.tenant.type is UUID and catalogue.tenant.of(document_id)
+    return _Example(order, as_uuid or text, faults)
 
 
 async def recount(
@@ -129,7 +148,7 @@ async def recount(
     scans: list[frozenset[str]],
     at: ClusterTime,
     *,
-    within: IdRange = EVERYTHING,
+    within: IdRange | IdList = EVERYTHING,
     with_ids: bool = False,
 ) -> list[Tally]:
     """The server groups for the next scan while this one's footprints are classified."""
@@ -139,7 +158,7 @@ async def recount(
         image = image_expression(catalogue, sorted(fields))
         group: Document = {"_id": image, "count": {"$sum": 1}}
         if with_ids:
-            group["ids"] = {"$firstN": {"input": "$_id", "n": MAX_EXAMPLES}}
+            group["ids"] = {"$minN": {"input": "$_id", "n": MAX_EXAMPLES}}
         pipeline = [
             {"$match": tenant_filter(catalogue, tenant)},
             *within.stages(),

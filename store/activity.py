@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import Any
 
 from truetally.core.classifier import Classifier
 from truetally.core.deltas import Deltas, Rows
@@ -27,6 +28,8 @@ class TenantUpdate:
     # The last change of its settings or of its control document.
     controls_changed_at: ClusterTime = 0
     folded_at: ClusterTime = 0
+    # The changed documents that are unclassified now. None if none is, or was before.
+    unclassified_ids: list[Any] | None = None
 
     def rows(self, hidden: Container[str | None]) -> Rows:
         rows: Rows = {}
@@ -102,6 +105,8 @@ async def read_activity(
         updates[owner].cells.append((partition, family, row, buckets))
     for (owner, partition, family), time in deltas.moved_at.items():
         updates[owner].moved_at[partition, family] = time
+    for owner, changes in deltas.unclassified.items():
+        updates[owner].unclassified_ids = changes.ids
     fleet_changed_at = max(last_unplaced(store.catalogue, span), _add_signals(store, span, updates))
     for owner in deltas.uncounted:
         # So that nothing cached is carried past the span.

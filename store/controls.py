@@ -20,6 +20,7 @@ from truetally.mongo.queries import Document, read_at
 from truetally.source.settings import parsed, through_stages
 from truetally.store.control import Build, check_format, fleet_changed_at
 from truetally.store.position import Position, with_position
+from truetally.store.samples import MARKS, WITHOUT_SAMPLES, current_marks, known_to_differ
 from truetally.store.store import Store
 from truetally.store.switches import Switches
 from truetally.store.tenants import OVER_CAPACITY, TenantState
@@ -34,7 +35,10 @@ class Controls:
         self.tenant = tenant
         self.switches = Switches.parse(documents.get("switches"))
         self.flags = self.switches.flags(catalogue)
-        self.build = Build.parse(documents.get("build"))
+        self.build = build = Build.parse(documents.get("build"))
+        for name in known_to_differ(store, current_marks(documents.get(MARKS), build.ids)):
+            # Its rows were made by other behaviour under the same digest.
+            build.definitions.pop(name, None)
         self.position = Position.parse(documents.get(POSITION_ROLE)).times.get(store.prefix)
         self.fleet_changed_at = fleet_changed_at(documents.get("revision"))
         self.state = TenantState.parse(store, self.build, documents.get("tenant"))
@@ -89,10 +93,15 @@ class Controls:
 
     def refusal(self, families: Collection[str], consumer: str | None) -> FallbackReason | None:
         """Why these families, given with all that they use, may not be served from rows."""
+        is_enabled = self.switches.allows(self.state.allowed)
+        return (is_enabled and self.switches.refusal(families, consumer)) or self.unfit(families)
+
+    def unfit(self, families: Collection[str]) -> FallbackReason | None:
+        """Why their rows may not equal a live count, whether or not they would be served."""
         if not self.switches.allows(self.state.allowed):
             return FallbackReason.NOT_ENABLED
-        if reason := self.switches.refusal(families, consumer):
-            return reason
+        if not all(map(self.switches.writes, families)):
+            return FallbackReason.WRITE_OFF
         if self._is_fenced(families, "live"):
             return FallbackReason.FENCED
         stored = [name for name in families if name in self.state.families]
@@ -115,7 +124,8 @@ async def read_controls(store: Store, tenant: str, at: ClusterTime) -> Controls:
         return {"$unionWith": {"coll": collection, "pipeline": pipeline}}
 
     async def read(stages: list[Document]) -> list[Document]:
-        pipeline = [
+        pipeline: list[Document] = [
+            {"$match": WITHOUT_SAMPLES},
             {"$project": {"document": "$$ROOT"}},
             one("tenant", store.tenants.name, tenant),
             one("revisions", store.revisions.name, tenant),

@@ -83,6 +83,11 @@ async def submit(store: Store, kind: str, tenant: str | None) -> Job:
     return Job.parse(found)
 
 
+async def is_done_since(store: Store, kind: str, tenant: str, since: datetime) -> bool:
+    selector = {"state": "done", "kind": kind, "tenant": tenant, "finished_at": {"$gt": since}}
+    return await maybe_await(store.jobs.find_one(selector, ["_id"])) is not None
+
+
 async def find_job(store: Store, job_id: str) -> Job | None:
     found = await maybe_await(store.jobs.find_one({"_id": {"$eq": job_id}}))
     return Job.parse(found) if found else None

@@ -96,7 +96,7 @@ async def pending_entries(store: Store, tenant: str, at: ClusterTime) -> list[Do
     pipeline: list[Document] = [
         {"$match": {"pending": tenant}},
         {"$limit": store.config.max_pending_entries + 1},
-        {"$project": {"moves": 1, "catalogue_version": 1, "partition": 1}},
+        {"$project": {"moves": 1, "catalogue_version": 1, "partition": 1, "document_id": 1}},
     ]
     return await read_at(store.ledger, pipeline, at)
 

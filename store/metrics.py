@@ -19,6 +19,7 @@ def seconds(name: str, meaning: str, *labels: str) -> Histogram:
 READS = counter("reads", "Bundles answered", "source", "reason")
 READ_SECONDS = seconds("read", "Time to answer a bundle", "source")
 SHADOW_COMPARISONS = counter("shadow_comparisons", "Shadow reads", "result")
+DAMAGE_REPORTS = counter("damage_reports", "Audits that a reader asked for, on finding rows wrong")
 CACHE_CHECKS = counter("cache_checks", "Cached tenants compared with the stored rows", "result")
 
 HOOK_SECONDS = seconds("hook_write", "Time of a hooked write")

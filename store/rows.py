@@ -13,6 +13,7 @@ from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, listed, read_at
 from truetally.store.config import Config
 from truetally.store.position import Position, with_position
+from truetally.store.samples import MARKS
 from truetally.store.store import Store
 
 _INT64 = 1 << 63
@@ -102,15 +103,17 @@ def _parsed(documents: Iterable[Document]) -> StoredRows:
 
 async def read_rows(
     store: Store, rows: Sequence[RowId], at: ClusterTime
-) -> tuple[StoredRows, ClusterTime | None]:
-    """Those of the rows that exist, and the position that they stand for."""
+) -> tuple[StoredRows, ClusterTime | None, Document | None]:
+    """Those of the rows that exist, the position that they stand for, and the samples' marks."""
+    marks = {"$unionWith": {"coll": store.control.name, "pipeline": [{"$match": {"_id": MARKS}}]}}
     found: dict[str, Document] = {}
     for start in range(0, len(rows), _IDS_PER_FIND):
         ids = list(map(document_id, rows[start : start + _IDS_PER_FIND]))
-        pipeline = [{"$match": {"_id": {"$in": ids}}}, with_position({"times": 1})]
+        pipeline = [{"$match": {"_id": {"$in": ids}}}, with_position({"times": 1}), marks]
         found.update({it["_id"]: it for it in await read_at(store.rows, pipeline, at)})
     position = Position.parse(found.pop("position", None)).times.get(store.prefix)
-    return _parsed(found.values()), position
+    samples = found.pop(MARKS, None)
+    return _parsed(found.values()), position, samples
 
 
 async def read_families(

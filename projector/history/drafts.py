@@ -1,22 +1,27 @@
 """Builds one checkpoint. It commits in one transaction, so a crashed build leaves nothing."""
 
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
+
+from pymongo.errors import PyMongoError
 
 from truetally.core.keys import digest, to_json
 from truetally.core.lifecycle import Unprovable
 from truetally.core.times import ClusterTime, format_time
 from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import is_snapshot_lost
 from truetally.mongo.queries import Document, Session
 from truetally.reader.snapshots import SnapshotReader
 from truetally.reader.tenant_snapshot import TenantSnapshot
 from truetally.reader.tenants import TenantReader
-from truetally.store import checkpoint_pages, checkpoints, history
+from truetally.store import checkpoint_pages, checkpoints, history, jobs
 from truetally.store.control import FORMAT_VERSION
 from truetally.store.store import Store
 
 # With `source_revision`, what must be equal for a checkpoint to repeat the one before.
 _SAME = ("projection_revision", "mode_epoch", "catalogue_version", "context", "pages")
+_AUDIT_HOLDS = timedelta(hours=1)
 
 
 class Draft(NamedTuple):
@@ -69,6 +74,29 @@ def _repeats(manifest: Document, newest: Document) -> bool:
 
 
 async def _read_blocks(store: Store, tenant: str) -> tuple[TenantSnapshot, list[Document]]:
+    """History is never corrected, so it is counted from the source, and the rows are checked."""
+    snapshot = await _snapshot(store, tenant)
+    try:
+        targets = await snapshot.every_target(live=True)
+        blocks = await snapshot.live_blocks(targets)
+        with suppress(Unprovable):
+            await snapshot.rows_agree(targets)
+        return snapshot, blocks
+    except PyMongoError as error:
+        if not is_snapshot_lost(error):
+            raise
+        # The tenant is too large for one snapshot. An audit counts it in ranges instead.
+        if not await jobs.is_done_since(store, "audit", tenant, datetime.now(UTC) - _AUDIT_HOLDS):
+            await jobs.submit(store, "audit", tenant)
+            raise
+    snapshot = await _snapshot(store, tenant)
+    targets = await snapshot.every_target()
+    with suppress(Unprovable):
+        return snapshot, await snapshot.stored_blocks(targets)
+    return snapshot, await snapshot.live_blocks(targets)
+
+
+async def _snapshot(store: Store, tenant: str) -> TenantSnapshot:
     """The cursor lives for one build. The projector may use one even where readers may not."""
     snapshots = SnapshotReader(store)
     try:
@@ -76,8 +104,4 @@ async def _read_blocks(store: Store, tenant: str) -> tuple[TenantSnapshot, list[
     finally:
         await snapshots.close()
     snapshot.controls.refuse_rewrites(store.catalogue.families)
-    targets = await snapshot.every_target()
-    try:
-        return snapshot, await snapshot.stored_blocks(targets)
-    except Unprovable:
-        return snapshot, await snapshot.live_blocks(targets)
+    return snapshot

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from pymongo.collection import Collection
 
+from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document, Session
 from truetally.store.operations.guards import drop_guards
 from truetally.store.operations.records import Record, records
 from truetally.store.receipts import bare_receipts_of
 from truetally.store.rows import rows_of
+from truetally.store.samples import remove_samples_of
 from truetally.store.store import Store
 
 # History goes before its pages, so that no checkpoint is ever seen without them.
@@ -57,6 +59,7 @@ def forget_tenant(store: Store, purge: Record, session: Session) -> None:
     store.ledger.update_many({"tenants": tenant}, left, session=session)
     forget_revisions(store, tenant, session)
     drop_guards(store, session, tenant)
+    run_sync(remove_samples_of(store, session, tenant))
     store.tenants.delete_one({"_id": tenant}, session=session)
     records(store).delete_one({"_id": purge.id}, session=session)
 

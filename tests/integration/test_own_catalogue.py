@@ -104,7 +104,7 @@ def test_sums_are_exact_whatever_the_number_type_or_size(database, start):
 @pytest.mark.parametrize(
     "bad", [order(cents=0.5), order(state=["a"]), {**order(), "placed": "today"}]
 )
-def test_a_classifier_that_raises_stops_only_that_tenants_family(database, start, bad):
+def test_a_classifier_that_raises_marks_only_that_tenants_family(database, start, bad):
     total = Family(
         "total", classify=lambda _: [Count(())], views={"shop": lambda it: {"n": it.row()[()]}}
     )
@@ -113,7 +113,7 @@ def test_a_classifier_that_raises_stops_only_that_tenants_family(database, start
     assert {it["result"] for it in admin.audit(SHOP)["families"].values()} == {"InParity"}
     bundle = reader.query(SHOP, "sales@shop", caller=SYSTEM)
     assert (bundle.fallback_reason, bundle["sales@shop"]["unclassified"]["count"]) == (
-        "Incompatible",
+        None,
         1,
     )
     assert both(reader, SHOP, "total@shop") == {"n": 2}

@@ -198,7 +198,7 @@ def test_an_unclassified_study_is_named_to_admins_only_and_heals_by_itself(world
         ("u2", None),
     ):
         bundle = world.reader.query("p1", SCREENING, caller=caller)
-        assert (bundle.fallback_reason, bundle.blocks[0].lifecycle) == ("Incompatible",) * 2
+        assert (bundle.fallback_reason, bundle.blocks[0].lifecycle) == (None, "Incompatible")
         assert (bundle[SCREENING]["total"], bundle[SCREENING]["unclassified"]["count"]) == (3, 1)
         assert bundle[SCREENING]["unclassified"].get("examples") == examples
     world.stored(selections=["search-population@project"])

@@ -23,9 +23,8 @@ def test_malformed_studies_are_left_out_and_counted_until_they_are_gone(world):
     project, rng = world.add_random_project("p1", 0, studies=20), random.Random(0)
     malformed = [generate.random_study(rng, project, malformed=True) for _ in range(120)]
     inserted = world.studies.insert_many(malformed).inserted_ids
-    bundle = world.check()
-    assert bundle.read_source == "AuthoritativeFallback"
+    bundle = world.stored()
+    world.check(live=True)
     assert bundle["project-screening@project"]["unclassified"]["count"] > 0
-    world.stored(selections=["search-population@project"])
     world.studies.delete_many({"_id": {"$in": inserted}})
     world.stored()
