@@ -6,7 +6,10 @@ from tests.support import tools
 from tests.support.operations import add_reviewed_project, operations_of, reasons, total, upload
 from tests.support.world import eventually
 from truetally.projector.sweeps import Sweeps
+from truetally.review import CATALOGUE
 from truetally.review.operations import delete_project, import_search, restore_project
+from truetally.store.config import Config
+from truetally.store.store import Store
 
 STRAY = {"_id": "stray", "project_id": "p1", "search_id": "x1"}
 EXPIRED = {"member_id": "m3", "stage_id": "s1", "expires_at": datetime(2020, 1, 1)}
@@ -17,8 +20,8 @@ def faults(world):
     return " ".join(f"{it['detail']} {it['remedy']}" for it in checks if it["result"] == "finding")
 
 
-def sweep(world):
-    with tools.term(world.store) as leader:
+def sweep(world, **settings):
+    with tools.term(Store(world.database, CATALOGUE, Config(**settings))) as leader:
         Sweeps(leader)()
 
 
@@ -74,18 +77,17 @@ def test_a_sweep_moves_no_search_that_it_was_not_told_to_delete(world):
     assert "'x1'" in faults(world) and "'x2'" not in faults(world)
 
 
-def test_expired_reservations_are_swept_also_after_a_project_is_restored(make_world):
+def test_expired_reservations_are_swept_also_after_a_project_is_restored(world):
     def expired(project):
         selector = {"project_id": project, "reservations": {"$elemMatch": EXPIRED}}
         return world.studies.count_documents(selector)
 
-    world = make_world()
     for project in ("p1", "p2"):
         add_reviewed_project(world, project)
     world.studies.update_many({}, {"$push": {"reservations": EXPIRED}})
     world.studies.insert_one({"_id": 0, "project_id": "p1", "reservations": [EXPIRED, "damaged"]})
     world.hook.apply(delete_project("p2"))
-    sweep(make_world(sweep=False))
+    sweep(world, sweep=False)
     assert expired("p1") == 7
     sweep(world)
     assert (expired("p1"), expired("p2")) == (1, 6)

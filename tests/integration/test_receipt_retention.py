@@ -11,9 +11,11 @@ from truetally.hook.operations import Operations
 from truetally.mongo.driver import run_sync
 from truetally.projector.leader import Leader
 from truetally.projector.retention import reclaim_receipts
+from truetally.review import CATALOGUE
 from truetally.review.commands import submit_vote
 from truetally.review.operations import delete_project
 from truetally.store import jobs
+from truetally.store.store import Store
 
 
 def write(world, name, project="p1", days_ago=0):
@@ -25,8 +27,9 @@ def write(world, name, project="p1", days_ago=0):
     return operation
 
 
-def kept_after_reclaiming(world):
-    leader = Leader.elect(world.store, "test")
+def kept_after_reclaiming(world, **settings):
+    store = Store(world.database, CATALOGUE, world.config.model_copy(update=settings))
+    leader = Leader.elect(store, "test")
     reclaim_receipts(leader)
     leader.resign()
     return set(world.store.ledger.distinct("_id"))
@@ -82,16 +85,16 @@ def test_a_receipt_that_was_pushed_out_goes_at_its_age_or_with_its_project(make_
     world.add_project(studies=1, enable=False)
     old, *_ = (write(world, f"day-{days}", days_ago=days) for days in (3, 2, 1))
     assert kept_after_reclaiming(world) == {"day-3", "day-2", "day-1"}
-    world = make_world(max_receipts=1, receipt_days=2.5)
-    assert kept_after_reclaiming(world) == {"day-2", "day-1"}
+    assert kept_after_reclaiming(world, receipt_days=2.5) == {"day-2", "day-1"}
     with pytest.raises(OperationTooOld):
         world.hook.update("p1-0", {"$set": {"title": "day-3"}}, operation=old)
     world.hook.apply(delete_project("p1"))
-    Operations(*make_world().parts).purge("p1")
+    Operations(world.database, CATALOGUE).purge("p1")
     assert world.store.ledger.count_documents({}) == 0
 
 
-def test_the_server_expires_finished_jobs_and_old_evidence():
+def test_the_server_expires_finished_jobs_and_old_evidence(monkeypatch):
+    monkeypatch.delenv("TRUETALLY_TEST_SHARD_KEY", raising=False)
     parameters = {"ttlMonitorSleepSecs": 1}
     with servers.single_member(parameters=parameters) as it, MongoClient(it.uri) as client:
         world = World(client.shop, servers.with_database(it.uri, "shop"))
