@@ -1,7 +1,7 @@
 """Spells a platform's ids as text. MongoDB has no expression for that with legacy UUIDs."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from bson import Binary
@@ -15,6 +15,7 @@ _IN_SETTINGS = frozenset({"_id", "id", "investigator_id", "questions", "system_q
 class Ids:
     def __init__(self, kind: Tenant) -> None:
         self._kind = kind
+        self._spell_binary = lru_cache(maxsize=1 << 14)(partial(_spell_binary, kind))
 
     def in_study(self, footprint: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -28,7 +29,11 @@ class Ids:
     def _in_entry(self, entry: Any) -> Any:
         if type(entry) is not dict:
             return entry
-        return entry | {name: self._spell(entry[name]) for name in _IN_ENTRIES if name in entry}
+        spelled = entry.copy()
+        for name in _IN_ENTRIES:
+            if name in entry:
+                spelled[name] = self._spell(entry[name])
+        return spelled
 
     def _in_setting(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -40,10 +45,9 @@ class Ids:
     def _spell(self, value: object) -> object:
         """A value of another type stays as it is, for its reader to refuse."""
         if type(value) is Binary:
-            return _spell_binary(self._kind, value[:], value.subtype) or value
+            return self._spell_binary(value[:], value.subtype) or value
         return self._kind.of(value) or value
 
 
-@lru_cache(maxsize=1 << 14)
 def _spell_binary(kind: Tenant, data: bytes, subtype: int) -> str | None:
     return kind.of(Binary(data, subtype))

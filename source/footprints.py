@@ -7,6 +7,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Image, make_image
 from truetally.core.footprint import Tree
 from truetally.mongo.queries import Document
+from truetally.source.stages import already_pruned
 
 
 def pruned(value: str, tree: Tree) -> Any:
@@ -28,7 +29,8 @@ def _pruned_object(value: str, tree: Tree) -> Document:
 def image_expression(catalogue: Catalogue, fields: Iterable[str]) -> Document:
     """For a document that has been through the catalogue's stages."""
     image: Document = {"t": catalogue.tenant.expression}
-    footprint = {name: pruned(f"${name}", catalogue.tree[name]) for name in fields}
+    whole = already_pruned(catalogue)
+    footprint = {it: pruned(f"${it}", {} if it in whole else catalogue.tree[it]) for it in fields}
     # Sent twice, a large value would exceed the size of a document.
     if (partition := catalogue.partition) and footprint.get(partition) != f"${partition}":
         image["p"] = f"${partition}"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidCatalogue, InvalidPipeline, UnsupportedPipeline
+from truetally.core.footprint import Tree
 from truetally.mongo.queries import Document
 from truetally.rollup import pipelines
 from truetally.rollup.conditions import tests_in
@@ -54,6 +55,25 @@ def source_stages(catalogue: Catalogue, fields: frozenset[str] | None = None) ->
 def settings_stages(catalogue: Catalogue) -> list[Document]:
     stages = _normalised(catalogue.settings.stages if catalogue.settings else (), ["_id"])
     return [stage for stage in stages if any(stage.values())]
+
+
+@lru_cache(maxsize=256)
+def already_pruned(catalogue: Catalogue) -> frozenset[str]:
+    """The arrays that the last stage builds from footprint fields alone, and that need no cut."""
+    last = [{}, *source_stages(catalogue).stages][-1]
+    fields = last.get("$project") or last.get("$set") or {}
+    return frozenset(
+        name for name, tree in catalogue.tree.items() if _builds_only(fields.get(name), tree)
+    )
+
+
+def _builds_only(expression: Any, tree: Tree) -> bool:
+    match expression:
+        case {"$cond": [{"$isArray": value}, mapped, otherwise]} if otherwise == value:
+            return _builds_only(mapped, tree)
+        case {"$map": {"in": entry}} if is_object(entry):
+            return all(tree.get(name) == {} for name in entry)
+    return False
 
 
 def check_stages(catalogue: Catalogue) -> None:
