@@ -16,7 +16,7 @@ from truetally.core.selection import Selection, scope_of
 from truetally.core.values import UnfitValues, json_ready
 
 # What parsing some text, or looking it up, raises.
-_BAD_ARGUMENT = (ValueError, LookupError, OverflowError, InvalidOperation, InvalidId)
+BAD_ARGUMENT = (ValueError, LookupError, OverflowError, InvalidOperation, InvalidId)
 
 
 class Renderer:
@@ -82,7 +82,7 @@ class Renderer:
         if not metric.arity or isinstance(error, TruetallyError | UnfitValues):
             return False
         if metric.view.scopes is None:
-            return isinstance(error, _BAD_ARGUMENT)
+            return isinstance(error, BAD_ARGUMENT)
         return all(tuple(map(str, it)) != target.arguments for it in self._arguments(metric))
 
     def _fail(self, metric: Metric, error: Exception) -> None:

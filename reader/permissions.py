@@ -14,6 +14,7 @@ from truetally.core.errors import (
     TruetallyError,
     Unauthenticated,
 )
+from truetally.core.render import BAD_ARGUMENT
 from truetally.mongo.queries import Document
 from truetally.store.controls import Controls
 
@@ -62,6 +63,11 @@ class Permissions:
             return self._authorize(access) is True
         except InvalidSettings:
             if self.is_admin:
+                raise
+            return False
+        except BAD_ARGUMENT:
+            # The rule could not read the caller's own text, which therefore names no scope.
+            if not target.arguments:
                 raise
             return False
 

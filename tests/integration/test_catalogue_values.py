@@ -133,6 +133,19 @@ def test_a_scope_argument_that_the_view_cannot_read_is_the_callers_fault(ask):
         ask(catalogue(view, pattern="day:DAY"), [{"v": "x"}], "f@day:yesterday")
 
 
+def test_a_scope_argument_that_the_permission_rule_cannot_read_is_refused(database):
+    declared = catalogue(
+        lambda context, day: {},
+        pattern="day:DAY",
+        authorize=lambda access: all(int(day) > 0 for day in access.arguments),
+    )
+    Admin(database, declared).init()
+    with Reader(database, declared) as reader:
+        assert reader.query("a", "f@day:1", caller="u1")["f@day:1"] == {}
+        with pytest.raises(errors.StatisticsUnavailable):
+            reader.query("a", "f@day:yesterday", caller="u1")
+
+
 SAMPLES = [{"shop": "a", "v": datetime(2026, 3, day)} for day in (1, 2)]
 
 
