@@ -27,6 +27,7 @@ SUITES = {
     "import-memory": "imports:memory",
     "hiding": "imports:hiding",
     "families": "families:families_and_commands",
+    "fleet": "fleet:enable_all",
     "orders": "untuned:orders",
     "heavy": "untuned:heavy_studies",
     "mapping": "mapping:rebuild",

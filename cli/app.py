@@ -3,14 +3,15 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, wraps
 from importlib import import_module
-from typing import Any, Concatenate
+from typing import TYPE_CHECKING, Any, Concatenate
 
 import click
 from pydantic import ValidationError
 from pymongo.database import Database
+from pymongo.errors import OperationFailure
 
 from truetally.cli import local
 from truetally.cli.output import note, print_json
@@ -20,7 +21,10 @@ from truetally.mongo.connection import connect
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
 from truetally.store.config import Config
-from truetally.store.store import Store
+from truetally.store.store import SHARED_PREFIX, Store
+
+if TYPE_CHECKING:
+    from truetally.projector import Admin
 
 DEFAULT_CATALOGUE = "truetally.review:CATALOGUE"
 # As a catalogue's name, it asks for the rollups alone.
@@ -87,6 +91,38 @@ class App:
         """The arguments of Admin, Hook, Projector and Reader."""
         catalogue, config = self.catalogue, self.config
         return self.database, catalogue, config
+
+    @cached_property
+    def catalogues_in_use(self) -> list[Catalogue]:
+        """As `catalogues`, but a database that has only rollups does not get the default one."""
+        if self.given_catalogues:
+            return self.catalogues
+        from truetally.store import installation
+
+        # Whoever may not look is told so by the command itself.
+        with suppress(OperationFailure):
+            store = self.store
+            if installation.rollup_collections(store) and not installation.catalogue_collections(
+                store
+            ):
+                return []
+        return self.catalogues
+
+    def one_admin(self) -> "Admin":
+        """For a command that works on one catalogue, or on the rollups alone."""
+        return self.admins([self.catalogue] if self.catalogues_in_use else [])[0]
+
+    def admins(self, catalogues: Sequence[Catalogue]) -> list["Admin"]:
+        """One for each, or one with none."""
+        from truetally.projector import Admin
+
+        config = self.config
+        if not catalogues:
+            return [Admin(self.database, None, config)]
+        admins = [Admin(self.database, it, config) for it in catalogues]
+        if len({admin.store.prefix for admin in admins}) < len(admins):
+            raise InvalidConfiguration(SHARED_PREFIX)
+        return admins
 
     @cached_property
     def store(self) -> Store:

@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import click
@@ -26,6 +26,11 @@ def say(text: str = "") -> None:
 def note(text: str) -> None:
     """For stderr, which leaves stdout to the result."""
     click.echo(plain(text), err=True)
+
+
+def note_problems(problems: Iterable[Mapping[str, object]]) -> None:
+    for problem in problems:
+        note(f"{problem['problem']} {problem['remedy']}")
 
 
 def print_json(document: object) -> None:

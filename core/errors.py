@@ -26,7 +26,7 @@ class StatisticsUnavailable(TruetallyError):
 
     def __init__(
         self,
-        message: str = "The project or scope does not exist, or you may not read it. "
+        message: str = "The tenant or scope does not exist, or you may not read it. "
         "Check the ids and your membership.",
     ) -> None:
         super().__init__(message)

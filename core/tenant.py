@@ -36,12 +36,17 @@ class Tenant:
 
     A UUID is stored as binary subtype 4, or as subtype 3 in one of three byte orders that the
     bytes do not reveal. `uuid_representation` names it as the writers' connection string would.
+
+    `noun` is what messages call a tenant. A document whose field holds an object with the key
+    `holding_key` was set aside on purpose, and is not reported as belonging to nobody.
     """
 
     path: str
     type: type = str
     _: KW_ONLY
     uuid_representation: UuidRepresentation = "standard"
+    noun: str = "tenant"
+    holding_key: str | None = None
 
     def __post_init__(self) -> None:
         split_path(self.path)

@@ -19,6 +19,7 @@ from truetally.core.errors import UnsupportedServer
 from truetally.core.footprint import CODEC
 from truetally.core.times import NEVER, ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.changes import REPLACED, Event
+from truetally.mongo.clients import refuse_strict_api
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.failures import is_stream_lost
 from truetally.mongo.ids import RAW, exact_id, survives_decoding
@@ -70,6 +71,7 @@ class Cursor:
         *,
         with_images: bool = False,
     ) -> None:
+        refuse_strict_api(database.client)
         self._database = database.with_options(codec_options=RAW)
         self._topology = topology
         self._stages = stages(database.name, watches, with_images)

@@ -15,11 +15,13 @@ from pymongo.errors import (
 
 from truetally.core.errors import (
     CommitUnknown,
+    InvalidConfiguration,
     MissingPrivilege,
     ServerUnreachable,
     TruetallyError,
     UnsupportedServer,
 )
+from truetally.mongo.clients import NEEDS_WHOLE_API
 
 
 class Code(IntEnum):
@@ -40,6 +42,7 @@ class Code(IntEnum):
     CHANGE_STREAM_FATAL = 280
     CHANGE_STREAM_HISTORY_LOST = 286
     TRANSACTION_EXCEEDED_LIFETIME = 290
+    API_STRICT = 323
     TRANSACTION_TOO_LARGE_FOR_CACHE = 388
     ATLAS_ERROR = 8000
     OBJECT_TOO_LARGE = 10334
@@ -112,13 +115,20 @@ def is_too_large(error: BaseException) -> bool:
 
 def is_lasting(error: BaseException) -> bool:
     """Trying again at once cannot help."""
-    return code_of(error) in _DENIED | _STANDALONE
+    return code_of(error) in {*_DENIED, *_STANDALONE, Code.API_STRICT}
 
 
 def explain(error: PyMongoError) -> TruetallyError:
     """A driver's error as one with a remedy."""
     detail = str((getattr(error, "details", None) or {}).get("errmsg") or error)
     detail = detail.partition(" (configured timeouts")[0].partition(", Timeout:")[0][:300]
+    if code_of(error) == Code.API_STRICT:
+        return InvalidConfiguration(NEEDS_WHOLE_API)
+    if code_of(error) == Code.ATLAS_ERROR:
+        return MissingPrivilege(
+            f"Atlas refused this ({detail}). Check the credentials in the URI, the limits of the "
+            "cluster's tier, and the role that `truetally init --print --atlas` shows."
+        )
     if is_denied(error):
         return MissingPrivilege(
             f"MongoDB refused this user ({detail}). Check the credentials in the URI, and grant "

@@ -12,8 +12,10 @@ from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
+from truetally.projector.administration import atlas as atlas_roles
 from truetally.projector.administration import (
     doctor,
+    enabling,
     fleet,
     installation,
     position,
@@ -21,6 +23,7 @@ from truetally.projector.administration import (
     script,
     status,
 )
+from truetally.projector.administration.problems import backfill_problems
 from truetally.projector.daemon import Projector
 from truetally.projector.rollups import commands as rollups
 from truetally.projector.rollups.creation import checked_request
@@ -88,39 +91,68 @@ class Admin:
     @explained()
     def init(self) -> list[Document]:
         """Creates what is missing, and returns the commands that it ran."""
-        return installation.install(self.store)
+        return installation.install(self.database_store)
 
-    def setup_plan(self) -> Document:
-        """The commands of `init`, and those that create the roles. It needs no server."""
-        return script.setup_plan(self.store)
+    def setup_plan(self, *, atlas: bool = False) -> Document:
+        """The commands of `init`, and those that create the roles. It needs no server.
+
+        With `atlas`, the roles alone, as commands of the Atlas CLI.
+        """
+        plan = atlas_roles.setup_plan if atlas else script.setup_plan
+        return plan(self.database_store)
 
     @explained()
-    def uninstall(self, *, dry_run: bool = False) -> Document:
-        """Reverses `init`, and says what it `removed` and what it `kept`."""
-        removal = installation.plan_removal(self.store)
-        report = {**removal.report(self.store), "dry_run": dry_run}
+    def uninstall(self, *, dry_run: bool = False, rollups: bool = False) -> Document:
+        """Reverses `init`, and says what it `removed` and what it `kept`.
+
+        The rollups go with `rollups`, or where there is no catalogue.
+        """
+        store = self.database_store
+        removal = installation.plan_removal(store, rollups or not isinstance(store, Store))
         if not dry_run:
-            installation.remove(self.store, removal)
-        return report
+            installation.remove(store, removal)
+        return {"removed": removal.removed, "kept": removal.kept, "dry_run": dry_run}
 
     @explained()
     def doctor(self, role: str = "projector") -> list[Document]:
         """Checks the server, the set-up, and that this user has the role's privileges."""
-        return [check._asdict() for check in doctor.examine(self.store, role)]
+        return [check._asdict() for check in doctor.examine(self.database_store, role)]
 
     @explained()
     def enable(self, tenant: TenantId) -> Document:
-        """Allowlists and backfills. `switched_off` names the switches that stand in the way."""
-        name = self.controls(tenant).tenant
-        off = run_sync(switches.allow(self.store, [name]))
-        return {**self.run_job("backfill", name), "switched_off": off}
+        """Allowlists and backfills. `switched_off` and `problems` say what stands in the way."""
+        enabled = self.enable_each([tenant])
+        [families] = enabled.pop("projects").values()
+        return {"families": families, **enabled}
+
+    @explained()
+    def enable_each(
+        self, tenants: Sequence[TenantId], on_progress: OnProgress | None = None
+    ) -> Document:
+        """`projects` has each tenant's families. None is enabled if one is unknown."""
+        names = [self.controls(tenant).tenant for tenant in tenants]
+        off, families = run_sync(switches.allow(self.store, names)), {}
+        for done, name in enumerate(names, 1):
+            families[name] = self.run_job("backfill", name)["families"]
+            if on_progress:
+                on_progress({"done": done, "total": len(names)})
+        found = enabling.inspect_backfill(self.store, names)
+        lifecycles = {it.tenant: it.lifecycle.value for it in found.tenants}
+        return {
+            "projects": families,
+            "lifecycles": lifecycles,
+            "switched_off": off,
+            **found.public(),
+        }
 
     @explained()
     def enable_all(self, on_progress: OnProgress | None = None) -> Document:
-        """Turns on the wildcard and backfills every tenant, at a limited rate."""
+        """Turns on the wildcard and backfills every tenant. `projects` counts the outcomes."""
         run_sync(schema.require_format(self.store))
         off = run_sync(switches.allow(self.store, None))
-        return {**self.run_job("backfill", None, on_progress), "switched_off": off}
+        outcomes = self.run_job("backfill", None, on_progress)
+        found = enabling.inspect_backfill(self.store, None)
+        return {**outcomes, "switched_off": off, **found.public()}
 
     @explained()
     def disable(self, tenant: TenantId) -> None:
@@ -133,7 +165,11 @@ class Admin:
 
     @explained()
     def rebuild(self, tenant: TenantId) -> Document:
-        return self.run_job("rebuild", self.controls(tenant).tenant)
+        """Recounts every family. `problems` says why one is still not Fresh."""
+        name = self.controls(tenant).tenant
+        rebuilt = self.run_job("rebuild", name)
+        problems = backfill_problems(self.store, list(fleet.tenant_statuses(self.store, [name])))
+        return {**rebuilt, "problems": [problem.public() for problem in problems]}
 
     @explained()
     def switches(self) -> dict[str, bool]:
@@ -151,19 +187,17 @@ class Admin:
 
     @explained()
     def status(self, tenants: Sequence[TenantId] | None = None) -> Document:
-        run_sync(schema.require_format(self.store))
+        store = self._checked_store()
         names = None if tenants is None else [self.controls(it).tenant for it in tenants]
-        return status.read_status(self.store, names)
+        return status.read_status(store, names)
 
     @explained()
     def position(self) -> Document:
-        run_sync(schema.require_format(self.store))
-        return position.describe(self.store)
+        return position.describe(self._checked_store())
 
     @explained()
     def verify_position(self) -> Document:
-        run_sync(schema.require_format(self.store))
-        return position.verify(self.store)
+        return position.verify(self._checked_store())
 
     @explained()
     def move_position(
@@ -178,7 +212,7 @@ class Admin:
             return plan
         repositioning.move(store, at)
         self.run_job("backfill", None, on_progress)
-        return {**plan, "lifecycles": fleet.count_lifecycles(fleet.tenant_states(store))}
+        return {**plan, "lifecycles": fleet.count_lifecycles(fleet.tenant_statuses(store))}
 
     @explained()
     def controls(self, tenant: TenantId) -> Controls:
@@ -211,6 +245,13 @@ class Admin:
             return job.result
         error = job.error or {"error": "", "message": f"The {kind} was cancelled."}
         raise getattr(errors, error["error"], TruetallyError)(error["message"])
+
+    def _checked_store(self) -> DatabaseStore:
+        store = self.database_store
+        run_sync(
+            schema.require_format(store) if isinstance(store, Store) else schema.check_server(store)
+        )
+        return store
 
     def _await_job(
         self, job_id: str, standby: Projector, on_progress: OnProgress | None

@@ -1,4 +1,4 @@
-"""A catalogue as the daemon keeps it: one projection, and the chores around it."""
+"""A catalogue as the daemon keeps it: one projection, and the tasks around it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from truetally.projector.history.checkpoints import run_requests
 from truetally.projector.history.sweep import Sweep
 from truetally.projector.job_runner import run_jobs
 from truetally.projector.leader import Leader
-from truetally.projector.projection import Chore, Projection, StartOver, Write
+from truetally.projector.projection import PeriodicTask, Projection, StartOver, Write
 from truetally.projector.recovery import recover_operations
 from truetally.projector.repairs import Repairs, run_scheduled_audits
 from truetally.projector.retention import reclaim_receipts
@@ -47,10 +47,10 @@ class CatalogueProjection:
         run_sync(upgrade(self._store))
         return [self]
 
-    def chores(self, only_job: str | None) -> Sequence[Chore]:
+    def tasks(self, only_job: str | None) -> Sequence[PeriodicTask]:
         """The stream wakes those that a user waits for, so they seldom ask the server."""
         leader, config, name = self._leader, self._store.config, self._store.catalogue.name
-        jobs = Chore(
+        jobs = PeriodicTask(
             f"{name} jobs",
             config.lease_seconds,
             partial(run_jobs, leader, only_job),
@@ -60,24 +60,26 @@ class CatalogueProjection:
             return [jobs]
         return [
             jobs,
-            Chore(
+            PeriodicTask(
                 f"{name} set-up", 3 * config.lease_seconds, self._restorer.run, leader.setup_changed
             ),
-            Chore(f"{name} repairs", 0.05, Repairs(leader)),
-            Chore(
+            PeriodicTask(f"{name} repairs", 0.05, Repairs(leader)),
+            PeriodicTask(
                 f"{name} audits",
                 min(30, config.audit_hours * 3600),
                 partial(run_scheduled_audits, leader),
             ),
-            Chore(
+            PeriodicTask(
                 f"{name} operations",
                 config.operation_lease_seconds / 4,
                 partial(recover_operations, leader),
             ),
-            Chore(f"{name} checkpoints", 0.1, partial(run_requests, leader)),
-            Chore(f"{name} history", config.checkpoint_sweep_seconds, Sweep(leader)),
-            Chore(f"{name} sweeps", config.sweep_seconds, Sweeps(leader)),
-            Chore(f"{name} receipts", config.retention_seconds, partial(reclaim_receipts, leader)),
+            PeriodicTask(f"{name} checkpoints", 0.1, partial(run_requests, leader)),
+            PeriodicTask(f"{name} history", config.checkpoint_sweep_seconds, Sweep(leader)),
+            PeriodicTask(f"{name} sweeps", config.sweep_seconds, Sweeps(leader)),
+            PeriodicTask(
+                f"{name} receipts", config.retention_seconds, partial(reclaim_receipts, leader)
+            ),
         ]
 
     def check(self, position: ClusterTime | None) -> None:
@@ -147,8 +149,9 @@ class CatalogueProjection:
 
     def committed(self, span: Span | None) -> None:
         leader, store = self._leader, self._store
-        controls = store.control, store.tenants, store.settings
-        if span is None or any(it is not None and span.touches(it.name) for it in controls):
+        controls = [store.control.name, store.tenants.name]
+        controls += [] if store.settings is None else [store.settings.name]
+        if span is None or any(map(span.touches, controls)):
             leader.needs_repairs.set()
             leader.setup_changed.set()
         if span is None or span.touches(store.jobs.name):

@@ -1,4 +1,4 @@
-"""The projector: stands by until it gets the lease, then supervises the fold and the chores.
+"""The projector: stands by until it gets the lease, then supervises the fold and the tasks.
 
 It runs in threads of its own, so that a busy application's thread pool cannot starve the lease.
 """
@@ -26,6 +26,7 @@ from truetally.core.errors import (
     TruetallyError,
     UnsupportedFormat,
 )
+from truetally.mongo.clients import refuse_strict_api
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
@@ -33,14 +34,14 @@ from truetally.mongo.retry import Backoff
 from truetally.projector.catalogue import CatalogueProjection
 from truetally.projector.health import FOLD, Health
 from truetally.projector.leader import Leader
-from truetally.projector.projection import Chore, Definitions
+from truetally.projector.projection import Definitions, PeriodicTask
 from truetally.projector.rollups.projection import Rollups
 from truetally.projector.setup_restorer import SetupRestorer
 from truetally.projector.tailer import Tailer
 from truetally.projector.term import Term
 from truetally.store import lease, schema
 from truetally.store.config import Config
-from truetally.store.store import DatabaseStore, Store
+from truetally.store.store import SHARED_PREFIX, DatabaseStore, Store
 
 log = logging.getLogger("truetally.projector")
 
@@ -125,11 +126,9 @@ class Projector:
             term.end()
 
     def _refuse_what_cannot_work(self) -> None:
+        refuse_strict_api(self.store.client)
         if len(set(self._candidate.catalogues)) < len(self.stores):
-            raise InvalidConfiguration(
-                "Two catalogues would share their collections. Give each its own name, and leave "
-                "TRUETALLY_PREFIX unset."
-            )
+            raise InvalidConfiguration(SHARED_PREFIX)
         connections = self.store.client.options.pool_options.max_pool_size
         if self._candidate.is_daemon and 0 < (connections or 0) < _MIN_CONNECTIONS:
             raise InvalidConfiguration(
@@ -203,22 +202,22 @@ class Projector:
         log.info("took the lease", extra={"holder": self.holder})
         self._term, self.health.is_leader = term, True
         definitions = self._definitions(term)
-        chores = [
-            Chore("lease", self.store.config.lease_seconds / 5, term.renew),
-            Chore(FOLD, 0.02, Tailer(term, definitions, self.health).run),
-            *(chore for it in definitions for chore in it.chores(self._only_job)),
+        tasks = [
+            PeriodicTask("lease", self.store.config.lease_seconds / 5, term.renew),
+            PeriodicTask(FOLD, 0.02, Tailer(term, definitions, self.health).run),
+            *(task for it in definitions for task in it.tasks(self._only_job)),
         ]
         try:
-            threads = [self._spawn(it.name, partial(self._repeat, term, it)) for it in chores]
+            threads = [self._spawn(it.name, partial(self._repeat, term, it)) for it in tasks]
             if not self._stopping.is_set():
                 term.ended.wait()
         finally:
             # A thread that is still at work can no longer write: its term has ended.
             term.resign()
             self._term, self.health.is_leader = None, False
-        for chore in chores:
-            if chore.wake:
-                chore.wake.set()
+        for task in tasks:
+            if task.wake:
+                task.wake.set()
         # The tailer closes its cursor, and should still have a client for that.
         threads[1].join(0.5)
         self.health.forget_troubles()
@@ -230,14 +229,14 @@ class Projector:
         ]
         return [*catalogues, Rollups(term)]
 
-    def _repeat(self, term: Term, chore: Chore) -> None:
+    def _repeat(self, term: Term, task: PeriodicTask) -> None:
         # A failed renewal must be tried again before the lease runs out.
-        longest = chore.pause_seconds if chore.name == "lease" else _MAX_PAUSE_SECONDS
+        longest = task.pause_seconds if task.name == "lease" else _MAX_PAUSE_SECONDS
         backoff = Backoff(0.05, longest)
         while not term.ended.is_set():
             started = time.monotonic()
             try:
-                chore.run()
+                task.run()
             except UnsupportedFormat:
                 raise
             except (LeaseLost, NotInitialised):
@@ -246,13 +245,13 @@ class Projector:
                     term.end()
             except Exception as error:
                 if not term.ended.is_set():
-                    self.health.report(chore.name, error)
+                    self.health.report(task.name, error)
                 if time.monotonic() - started > _MAX_PAUSE_SECONDS:
                     backoff.reset()
                 term.ended.wait(backoff.pause())
             else:
-                self.health.note_success(chore.name)
+                self.health.note_success(task.name)
                 backoff.reset()
-                (chore.wake or term.ended).wait(chore.pause_seconds)
-                if chore.wake:
-                    chore.wake.clear()
+                (task.wake or term.ended).wait(task.pause_seconds)
+                if task.wake:
+                    task.wake.clear()

@@ -67,7 +67,7 @@ def serve_endpoints(projector: Projector, host: str, port: int) -> Iterator[None
             f"Cannot listen on port {port} of {host} ({error.strerror}). "
             "Choose another --metrics-host or --metrics-port."
         ) from error
-    gauges = DatabaseGauges(projector.stores, health)
+    gauges = DatabaseGauges(projector.store, projector.stores, health)
     with server, ExitStack() as exits, gauges.measuring():
         for collector in (_HealthCollector(health), gauges):
             REGISTRY.register(collector)

@@ -1,10 +1,8 @@
 """Runs stored jobs. One left running by a dead leader is simply run again."""
 
 import logging
-import time
-from collections import Counter
 from collections.abc import Callable
-from typing import cast
+from functools import partial
 
 from pymongo.errors import PyMongoError
 
@@ -15,16 +13,15 @@ from truetally.core.errors import (
     TruetallyError,
     UnsupportedFormat,
 )
-from truetally.core.tenant import NoTenant
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explain, is_lasting, is_outage
-from truetally.mongo.queries import SIMPLE, Document
-from truetally.projector.containment import contained
+from truetally.mongo.queries import Document
+from truetally.projector.fleet_job import SLICE_SECONDS, reconcile_despite_races, run_slice
 from truetally.projector.history import checkpoints
 from truetally.projector.leader import Leader
-from truetally.projector.reconcile import Mode, reconcile
-from truetally.store import jobs, revisions
-from truetally.store.jobs import Job, Progress
+from truetally.projector.reconcile import Mode
+from truetally.store import jobs
+from truetally.store.jobs import Job
 from truetally.store.store import Store
 
 log = logging.getLogger("truetally.projector")
@@ -32,11 +29,7 @@ log = logging.getLogger("truetally.projector")
 # A handler returns the job's result, or None after a slice of a job that has more to do.
 Handler = Callable[[Leader, Job], Document | None]
 
-_TRIES = 3
 _SERVER_ERRORS_PER_JOB = 5
-_SLICE_SECONDS = 2.0
-# Of the results of a tenant's families, the first of these stands for the tenant.
-_OUTCOMES = ("Mismatch", "Inconclusive", "Rebuilt", "InParity", "AlreadyCurrent")
 
 
 def run_jobs(leader: Leader, only: str | None = None) -> None:
@@ -86,86 +79,19 @@ def _checkpoint(leader: Leader, job: Job) -> Document:
     return checkpoints.take_requested(leader, job.tenant)
 
 
-def _reconcile(leader: Leader, job: Job) -> Document | None:
+def _reconcile(mode: Mode, leader: Leader, job: Job) -> Document | None:
     if job.tenant is None:
-        return _reconcile_fleet(leader, job)
-    reports = _settled(leader, job.tenant, cast(Mode, job.kind))
-    # Whoever sees the job done then finds the rows at or past their floors, and the checkpoint.
-    leader.fold_to_now(_SLICE_SECONDS)
+        return run_slice(leader, job, mode)
+    reports = reconcile_despite_races(leader, job.tenant, mode)
+    # Whoever sees the job done then finds the rows folded up to now, and the checkpoint.
+    leader.fold_to_now(SLICE_SECONDS)
     checkpoints.take_owed(leader, job.tenant)
     return {"families": reports}
 
 
-def _settled(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
-    leader.term.await_stream()
-    for _ in range(_TRIES):
-        reports = reconcile(leader, tenant, mode)
-        found = [(report["result"], report.get("reason")) for report in reports.values()]
-        if ("Inconclusive", "Superseded") not in found or ("Mismatch", None) in found:
-            break
-        leader.fold_to_now()
-    return reports
-
-
-def _reconcile_fleet(leader: Leader, job: Job) -> Document | None:
-    """Every tenant is repaired before any has its checkpoint taken here."""
-    deadline = time.monotonic() + _SLICE_SECONDS
-    results = _reconcile_each(leader, job, deadline)
-    if results is None:
-        return None
-    leader.fold_to_now(_SLICE_SECONDS)
-    return {"projects": results} if _checkpoint_each(leader, job, deadline) else None
-
-
-def _reconcile_each(leader: Leader, job: Job, deadline: float) -> dict[str, int] | None:
-    store = leader.store
-    progress = job.progress or Progress(0, 0, "", {})
-    if job.id not in leader.fleets:
-        leader.fleets = {job.id: all_tenants(store)}
-    everyone, results = leader.fleets[job.id], Counter(progress.results)
-    for tenant in _after(everyone, progress.after if job.progress else None):
-        started, outcome = time.monotonic(), "Inconclusive"
-        with contained(job.kind, tenant):
-            reports = _settled(leader, tenant, cast(Mode, job.kind)).values()
-            outcome = min((report["result"] for report in reports), key=_OUTCOMES.index)
-        results[outcome] += 1
-        progress = Progress(results.total(), len(everyone), tenant, results)
-        if not run_sync(jobs.note_progress(store, job, progress)):
-            return None
-        if outcome != "AlreadyCurrent":
-            time.sleep(max(0.0, started + 1 / store.config.backfills_per_second - time.monotonic()))
-        if time.monotonic() > deadline:
-            return None
-    return dict(results)
-
-
-def _checkpoint_each(leader: Leader, job: Job, deadline: float) -> bool:
-    for tenant in _after(run_sync(revisions.owed_checkpoint(leader.store)), job.checkpointed):
-        checkpoints.take_owed(leader, tenant)
-        is_wanted = run_sync(jobs.note_checkpointed(leader.store, job, tenant))
-        if not is_wanted or time.monotonic() > deadline:
-            return False
-    return True
-
-
-def _after(tenants: list[str], last: str | None) -> list[str]:
-    return [tenant for tenant in tenants if last is None or tenant > last]
-
-
-def all_tenants(store: Store) -> list[str]:
-    tenant = store.catalogue.tenant
-    if isinstance(tenant, NoTenant):
-        return [tenant.text(None)]
-    collection, path = (
-        (store.source, tenant.path) if store.settings is None else (store.settings, "_id")
-    )
-    groups = collection.aggregate([{"$group": {"_id": f"${path}"}}], collation=SIMPLE)
-    return sorted({name for group in groups if (name := tenant.of(group["_id"])) is not None})
-
-
 HANDLERS: dict[str, Handler] = {
-    "backfill": _reconcile,
-    "rebuild": _reconcile,
-    "audit": _reconcile,
+    "backfill": partial(_reconcile, "backfill"),
+    "rebuild": partial(_reconcile, "rebuild"),
+    "audit": partial(_reconcile, "audit"),
     "checkpoint": _checkpoint,
 }

@@ -54,7 +54,7 @@ class Projection(Protocol):
         """After a fold, or with None after `begin`."""
 
 
-class Chore(NamedTuple):
+class PeriodicTask(NamedTuple):
     """Repeats in a thread of its own, after each pause or as soon as `wake` is set."""
 
     name: str
@@ -72,5 +72,5 @@ class Definitions(Protocol):
 
     def projections(self) -> Sequence[Projection]: ...
 
-    def chores(self, only_job: str | None) -> Sequence[Chore]:
+    def tasks(self, only_job: str | None) -> Sequence[PeriodicTask]:
         """A command that borrows the lease does its own job and nothing else."""

@@ -6,7 +6,7 @@ difference once. Counts add, so folding goes on meanwhile and writers cannot sta
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ from truetally.store.controls import Controls, read_controls
 from truetally.store.mismatches import MAX_EVIDENCE, record_mismatch
 from truetally.store.recounts import Recount, read_recount
 from truetally.store.samples import add_samples, rebuild_differing
+from truetally.store.store import Store
 from truetally.store.switches import read_switches
 from truetally.store.tenants import OVER_CAPACITY
 from truetally.store.unclassified import note_leads
@@ -45,11 +46,13 @@ log = logging.getLogger("truetally.projector")
 # backfill: the families that are not Fresh. audit: those that are. rebuild: both.
 Mode = Literal["backfill", "audit", "rebuild"]
 
-_ROWS_PER_COMMIT = 2_000
-_BUCKETS_PER_COMMIT = 100_000
+ROWS_PER_COMMIT = 2_000
+BUCKETS_PER_COMMIT = 100_000
 _FOLD_WAIT_SECONDS = 60.0
 # A backfill counts at a position no older than this, which leaves it the snapshot window.
 _RECENT = 2 * SECOND
+# Of the results of a tenant's families, the first of these stands for the tenant.
+_OUTCOMES = ("Mismatch", "Inconclusive", "Rebuilt", "InParity", "AlreadyCurrent")
 
 
 def reconcile(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
@@ -68,6 +71,79 @@ def reconcile(leader: Leader, tenant: str, mode: Mode) -> dict[str, Document]:
         for report in run.reports.values():
             metrics.AUDITS.labels(report["result"]).inc()
     return run.reports
+
+
+def outcome_of(reports: Mapping[str, Document]) -> str:
+    results = (str(report["result"]) for report in reports.values())
+    return min(results, key=_OUTCOMES.index, default="AlreadyCurrent")
+
+
+def choose_families(
+    controls: Controls, mode: Mode
+) -> tuple[list[str], list[str], dict[str, Document]]:
+    """The families to build, the Fresh ones to check, and every family's report so far."""
+    claimed, checked, reports = [], [], {}
+    is_wanted = controls.is_current and controls.switches.allows(controls.state.allowed)
+    for name, state in controls.state.families.items():
+        reports[name] = _inconclusive("Superseded")
+        if not (is_wanted and controls.switches.writes(name)):
+            reports[name] = _inconclusive("SwitchedOff")
+        elif state.lifecycle is not Lifecycle.FRESH and mode == "audit":
+            reports[name] = _inconclusive(state.lifecycle.value)
+        elif state.lifecycle is not Lifecycle.FRESH:
+            claimed.append(name)
+        elif mode == "backfill":
+            reports[name] = {"result": "AlreadyCurrent"}
+        else:
+            checked.append(name)
+    return claimed, checked, reports
+
+
+def fold_for_backfill(leader: Leader, now: ClusterTime) -> None:
+    _fold_to(leader, now - _RECENT)
+
+
+def _fold_to(leader: Leader, at: ClusterTime) -> None:
+    if not leader.term.fold_to(at, _FOLD_WAIT_SECONDS):
+        raise Superseded
+
+
+def claim_families(
+    leader: Leader, names: Sequence[str], families: Sequence[str], at: ClusterTime
+) -> dict[str, dict[str, int]]:
+    """Returns the enabled tenants' new state versions. The fold now adds changes to their rows."""
+    store = leader.store
+    images = run_sync(sample_images(store.source, store.catalogue, names))
+    return leader.transact(partial(_claim, store, names, families, at, images))
+
+
+def _claim(
+    store: Store,
+    names: Sequence[str],
+    families: Sequence[str],
+    at: ClusterTime,
+    images: list[Image],
+    session: Session,
+) -> dict[str, dict[str, int]]:
+    build = run_sync(control.read_build(store, session))
+    switches = run_sync(read_switches(store, session))
+    if (
+        store.prefix not in run_sync(position.read_position(store, session)).times
+        or build.definitions != store.catalogue.definitions
+        or not all(map(switches.writes, families))
+    ):
+        raise Superseded
+    states, versions = run_sync(tenants.read_states(store, names, session)), {}
+    for name in names:
+        state = states.get(name)
+        if switches.allows(state.allowed if state else None):
+            versions[name] = {
+                it: (state.families[it].version if state else 0) + 1 for it in families
+            }
+    run_sync(add_samples(store, session, [it for it in images if it.tenant in versions], build))
+    build_ids = {name: build.ids[name] for name in families}
+    run_sync(tenants.claim(store, session, versions, build_ids, at))
+    return versions
 
 
 class _Reconcile:
@@ -89,21 +165,17 @@ class _Reconcile:
     def run(self) -> None:
         now = run_sync(self._store.now())
         controls = run_sync(read_controls(self._store, self._tenant, now))
-        claimed, checked = self._choose(controls)
+        claimed, checked, self.reports = choose_families(controls, self._mode)
         if resumed := self._resumable(controls):
             self._begin(controls, list(resumed.versions))
             comparisons = self._in_ranges(resumed)
         elif claimed or checked:
-            if not self._leader.term.fold_to(now if checked else now - _RECENT, _FOLD_WAIT_SECONDS):
-                raise Superseded
+            _fold_to(self._leader, now if checked else now - _RECENT)
             if controls.lifecycle(claimed) is Lifecycle.INCOMPATIBLE:
                 # The classifier may have changed its behaviour while this process ran.
                 self._leader.transact(lambda it: run_sync(rebuild_differing(self._store, it)))
-            if claimed:
-                images = run_sync(
-                    sample_images(self._store.source, self._store.catalogue, self._tenant)
-                )
-                self._leader.transact(partial(self._claim, claimed, now, images))
+            if claimed and not claim_families(self._leader, [self._tenant], claimed, now):
+                raise Superseded
             comparisons = self._comparisons([*claimed, *checked])
         else:
             return
@@ -115,24 +187,6 @@ class _Reconcile:
         self._report_success(controls)
         if (recount := run_sync(read_recount(self._store))) and recount.tenant == self._tenant:
             discard_recount(self._leader)
-
-    def _choose(self, controls: Controls) -> tuple[list[str], list[str]]:
-        """The families to build, and the Fresh ones to check."""
-        claimed, checked = [], []
-        is_wanted = controls.is_current and controls.switches.allows(controls.state.allowed)
-        for name, state in controls.state.families.items():
-            self.reports[name] = _inconclusive("Superseded")
-            if not (is_wanted and controls.switches.writes(name)):
-                self.reports[name] = _inconclusive("SwitchedOff")
-            elif state.lifecycle is not Lifecycle.FRESH and self._mode == "audit":
-                self.reports[name] = _inconclusive(state.lifecycle.value)
-            elif state.lifecycle is not Lifecycle.FRESH:
-                claimed.append(name)
-            elif self._mode == "backfill":
-                self.reports[name] = {"result": "AlreadyCurrent"}
-            else:
-                checked.append(name)
-        return claimed, checked
 
     def _resumable(self, controls: Controls) -> Recount | None:
         """The tenant's recount in ranges that was interrupted, if it is still valid."""
@@ -147,25 +201,6 @@ class _Reconcile:
             return recount
         discard_recount(self._leader)
         return None
-
-    def _claim(
-        self, families: list[str], at: ClusterTime, images: list[Image], session: Session
-    ) -> None:
-        """From here on, the fold adds its changes to whatever the rows hold."""
-        store = self._store
-        build = run_sync(control.read_build(store, session))
-        switches = run_sync(read_switches(store, session))
-        state = run_sync(tenants.read_states(store, [self._tenant], session)).get(self._tenant)
-        if (
-            store.prefix not in run_sync(position.read_position(store, session)).times
-            or build.definitions != store.catalogue.definitions
-            or not switches.allows(state.allowed if state else None)
-            or not all(map(switches.writes, families))
-        ):
-            raise Superseded
-        run_sync(add_samples(store, session, images, build))
-        build_ids = {name: build.ids[name] for name in families}
-        run_sync(tenants.claim(store, session, self._tenant, build_ids, at))
 
     def _begin(self, controls: Controls, families: list[str]) -> None:
         states = {name: controls.state.families[name] for name in families}
@@ -232,7 +267,7 @@ class _Reconcile:
         store, tenant = self._store, self._tenant
         self._require(self._versions, session)
         if wrong:
-            run_sync(tenants.take_step(store, session, tenant, "claim", wrong))
+            run_sync(tenants.take_step(store, session, [tenant], "claim", wrong))
         for name in wrong:
             run_sync(record_mismatch(store, session, tenant, name, found.at, found.evidence(name)))
         if found.oversized:
@@ -244,8 +279,8 @@ class _Reconcile:
         """Commits whenever a transaction's worth has gathered. The rest commits with the finish."""
         for row, delta in differences.items():
             if (
-                len(self._unwritten) >= _ROWS_PER_COMMIT
-                or self._unwritten_buckets >= _BUCKETS_PER_COMMIT
+                len(self._unwritten) >= ROWS_PER_COMMIT
+                or self._unwritten_buckets >= BUCKETS_PER_COMMIT
             ):
                 self._leader.transact(self._write)
                 self._unwritten, self._unwritten_buckets = {}, 0
@@ -267,7 +302,7 @@ class _Reconcile:
             run_sync(note_leads(store, session, tenant, unclassified))
         if self._mending:
             self._write(session)
-            run_sync(tenants.take_step(store, session, tenant, "finish", self._mending))
+            run_sync(tenants.take_step(store, session, [tenant], "finish", self._mending))
         run_sync(revisions.note_reconciled(store, session, tenant, at if self._mending else None))
 
     def _require(self, versions: Mapping[str, int], session: Session) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from truetally.mongo.driver import run_sync
 from truetally.mongo.retry import Backoff
+from truetally.projector.batch_backfill import backfill_together
 from truetally.projector.containment import contained
 from truetally.projector.leader import Leader
 from truetally.projector.reconcile import reconcile
@@ -56,11 +57,24 @@ class Repairs:
         # A new build is new work, whatever became of the last.
         kept = self._retries if build_ids == self._build_ids else {}
         self._retries, self._build_ids = {it: kept[it] for it in tenants if it in kept}, build_ids
-        for tenant in tenants:
-            if tenant not in self._retries or time.monotonic() >= self._retries[tenant].due:
-                self._repair(tenant)
+        now, size = time.monotonic(), leader.store.config.backfill_tenants
+        due = [it for it in tenants if it not in self._retries or now >= self._retries[it].due]
+        for start in range(0, len(due), size):
+            self._repair_all(due[start : start + size])
         dues = [retry.due for retry in self._retries.values()]
         self._next_sweep = min([time.monotonic() + _SWEEP_SECONDS, *dues])
+
+    def _repair_all(self, tenants: list[str]) -> None:
+        done: dict[str, str] = {}
+        with contained("repair", None):
+            done = backfill_together(
+                self._leader, [it for it in tenants if it not in self._retries]
+            )
+        if "Rebuilt" in done.values():
+            self._leader.needs_checkpoints.set()
+        for tenant in tenants:
+            if tenant not in done:
+                self._repair(tenant)
 
     def _repair(self, tenant: str) -> None:
         self._leader.term.await_stream()

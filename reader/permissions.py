@@ -20,7 +20,7 @@ from truetally.store.controls import Controls
 
 _MAX_FAULTY_FIELDS = 3
 _MAX_PARSES = 200
-_FOR_MEMBERS = "The project's settings cannot be read. Ask one of its admins, who is told why."
+_FOR_MEMBERS = "The tenant's settings cannot be read. Ask one of its admins, who is told why."
 
 
 class Permissions:

@@ -34,7 +34,7 @@ def overview(project: Project) -> Iterator[Selection]:
 CATALOGUE = Catalogue(
     "review",
     collection="studies",
-    tenant=Tenant("project_id"),
+    tenant=Tenant("project_id", noun="project", holding_key="deleted_from"),
     partition="search_id",
     settings=Settings(
         "projects",

@@ -1,6 +1,6 @@
 """The aggregation expressions that cut a document down to its image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from truetally.core.catalogue import Catalogue
@@ -49,3 +49,9 @@ def parse_image(catalogue: Catalogue, image: Document | None) -> Image | None:
 
 def tenant_filter(catalogue: Catalogue, tenant: str) -> Document:
     return catalogue.tenant.selector(tenant)
+
+
+def tenants_filter(catalogue: Catalogue, tenants: Sequence[str]) -> Document:
+    if len(tenants) == 1:
+        return tenant_filter(catalogue, tenants[0])
+    return {catalogue.tenant.path: {"$in": list(map(catalogue.tenant.value, tenants))}}

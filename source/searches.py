@@ -1,6 +1,6 @@
 """Looks through a tenant's documents for some examples. Nothing here needs a snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -14,7 +14,7 @@ from truetally.mongo.driver import batches, maybe_await
 from truetally.mongo.ids import key_of
 from truetally.mongo.queries import SIMPLE, Document, listed
 from truetally.source.failures import blaming_stages
-from truetally.source.footprints import image_expression, parse_image, tenant_filter
+from truetally.source.footprints import image_expression, parse_image, tenant_filter, tenants_filter
 from truetally.source.recount import fields_of, plan_scans
 from truetally.source.stages import source_stages
 
@@ -23,11 +23,11 @@ _MAX_SAMPLE_BYTES = 256 << 10
 
 
 async def sample_images(
-    collection: Collection[Document], catalogue: Catalogue, tenant: str
+    collection: Collection[Document], catalogue: Catalogue, tenants: Sequence[str]
 ) -> list[Image]:
-    """Distinct ones, from among the tenant's first documents."""
+    """Distinct ones, from among the tenants' first documents."""
     pipeline: list[Document] = [
-        {"$match": tenant_filter(catalogue, tenant)},
+        {"$match": tenants_filter(catalogue, tenants)},
         {"$limit": _DOCUMENTS_FOR_SAMPLES},
         *source_stages(catalogue).stages,
         {"$replaceWith": image_expression(catalogue, catalogue.tree)},

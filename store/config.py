@@ -48,6 +48,7 @@ class Config(BaseSettings):
     max_row_bytes: PositiveInt = 8 * MIB
     audit_hours: PositiveFloat = 24.0
     retention_seconds: PositiveFloat = 300.0
+    backfill_tenants: PositiveInt = 500
     backfills_per_second: PositiveFloat = 20.0
 
     # Fenced operations

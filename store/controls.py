@@ -1,5 +1,6 @@
 """Everything about one tenant other than its counts, read in one snapshot."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,8 +17,8 @@ from truetally.core.footprint import CODEC
 from truetally.core.keys import digest, encode_partition
 from truetally.core.lifecycle import FallbackReason, Lifecycle, worst
 from truetally.core.times import ClusterTime
-from truetally.mongo.queries import Document, read_at
-from truetally.source.settings import parsed, through_stages
+from truetally.mongo.queries import Document, listed, read_at
+from truetally.source.settings import find_settings, parsed, through_stages
 from truetally.store.control import Build, check_format, fleet_changed_at
 from truetally.store.position import Position, with_position
 from truetally.store.samples import MARKS, WITHOUT_SAMPLES, current_marks, known_to_differ
@@ -138,6 +139,18 @@ async def read_controls(store: Store, tenant: str, at: ClusterTime) -> Controls:
 
     found = await through_stages(store.catalogue, read)
     return Controls(store, tenant, {it["_id"]: it["document"] for it in found})
+
+
+async def read_many_controls(store: Store, tenants: Sequence[str]) -> list[Controls]:
+    """In no snapshot, and without revisions or the position. It is for surveys and for planning."""
+    shared = {it["_id"]: it for it in await listed(store.control.find(WITHOUT_SAMPLES))}
+    own: dict[str | None, Document] = defaultdict(dict)
+    for document in await listed(store.tenants.find({"_id": {"$in": list(tenants)}})):
+        own[document["_id"]]["tenant"] = document
+    if store.settings is not None:
+        for document in await find_settings(store.settings, store.catalogue, tenants):
+            own[store.catalogue.tenant.of(document["_id"])]["settings"] = document
+    return [Controls(store, name, {**shared, **own[name]}) for name in tenants]
 
 
 async def current_controls(store: Store, tenant: str) -> Controls:

@@ -128,6 +128,21 @@ async def settle_visible(store: Store, at: ClusterTime) -> None:
         await settle(store, None, [entry["_id"] for entry in entries], at)
 
 
+async def latest_marks(store: Store, tenant: str, limit: int, at: ClusterTime) -> list[Document]:
+    """Of the newest entries: the id, the `partition`, and `is_idle` where no count changed."""
+    recent: list[Document] = [
+        {"$match": {"tenants": tenant}},
+        {"$sort": {"recorded_at": -1}},
+        {"$limit": limit},
+        {"$project": {"partition": 1, "is_idle": {"$eq": ["$moves", []]}}},
+    ]
+    return await read_at(store.ledger, recent, at)
+
+
+async def count_pending(store: Store) -> int:
+    return int(await maybe_await(store.ledger.count_documents({"pending": {"$gte": ""}})))
+
+
 async def recent_entries(store: Store, tenant: str, limit: int) -> list[Document]:
     """Why the tenant's counts changed, newest first."""
     found = store.ledger.find({"tenants": tenant}, sort=[("recorded_at", -1)], limit=limit)

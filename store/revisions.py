@@ -82,6 +82,22 @@ async def note_reconciled(
     await maybe_await(store.revisions.update_one({"_id": tenant}, update, True, session=session))
 
 
+async def note_backfilled(
+    store: Store, session: Session, tenants: Collection[str], at: ClusterTime
+) -> None:
+    """As `note_reconciled` and `request_checkpoint` together, with one write for each tenant."""
+    folded = {"_id": {"$in": list(tenants)}, "projection": {"$exists": True}}
+    repaired = {
+        it["_id"] for it in await listed(store.revisions.find(folded, ["_id"], session=session))
+    }
+    now, writes = datetime.now(UTC), []
+    for tenant in tenants:
+        wanted = _wanted("repair" if tenant in repaired else "backfill")
+        update = {"$set": {"audited_at": now, **wanted}, "$max": {"projection": to_timestamp(at)}}
+        writes.append(UpdateOne({"_id": tenant}, update, upsert=True))
+    await maybe_await(store.revisions.bulk_write(writes, session=session))
+
+
 async def audited_before(store: Store, time: datetime, limit: int) -> list[str]:
     return await _tenants(store, {"audited_at": {"$lt": time}}, limit)
 
@@ -98,12 +114,9 @@ async def forget_after(store: Store, now: ClusterTime) -> None:
     await maybe_await(store.revisions.update_many({"$or": future}, unset))
 
 
-async def request_checkpoints(
-    store: Store, session: Session, tenants: Collection[str], trigger: str
-) -> None:
-    update = {"$set": {"history.wanted": {"trigger": trigger, "request": ObjectId()}}}
-    selector = {"_id": {"$in": list(tenants)}}
-    await maybe_await(store.revisions.update_many(selector, update, session=session))
+async def request_checkpoint(store: Store, session: Session, tenant: str, trigger: str) -> None:
+    update = {"$set": _wanted(trigger)}
+    await maybe_await(store.revisions.update_one({"_id": tenant}, update, session=session))
 
 
 async def close_request(
@@ -160,6 +173,10 @@ async def due_for_daily(
 
 async def due_for_compaction(store: Store, now: datetime) -> list[str]:
     return await _tenants(store, {"history.compact_at": {"$lte": now}})
+
+
+def _wanted(trigger: str) -> Document:
+    return {"history.wanted": {"trigger": trigger, "request": ObjectId()}}
 
 
 async def _set_history(

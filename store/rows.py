@@ -116,11 +116,26 @@ async def read_rows(
     return _parsed(found.values()), position, samples
 
 
+async def find_rows(store: Store, rows: Iterable[RowId]) -> StoredRows:
+    """Those that exist now, in no snapshot."""
+    return _parsed(await _find(store, None, list(map(document_id, rows))))
+
+
 async def read_families(
     store: Store, tenant: str, families: Iterable[str], at: ClusterTime
 ) -> StoredRows:
     selector = {"$or": [rows_of(tenant, name) for name in families]}
     return _parsed(await read_at(store.rows, [{"$match": selector}], at))
+
+
+async def read_tenants(
+    store: Store, tenants: Iterable[str], at: ClusterTime
+) -> tuple[StoredRows, ClusterTime | None]:
+    """All their rows, and the position that those stand for."""
+    pipeline = [{"$match": {"$or": list(map(rows_of, tenants))}}, with_position({"times": 1})]
+    found = {it["_id"]: it for it in await read_at(store.rows, pipeline, at)}
+    position = Position.parse(found.pop("position", None)).times.get(store.prefix)
+    return _parsed(found.values()), position
 
 
 async def read_page(

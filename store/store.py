@@ -12,6 +12,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidConfiguration
 from truetally.core.footprint import CODEC
 from truetally.core.times import ClusterTime
+from truetally.mongo.clients import refuse_auto_encryption
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import Driver
 from truetally.mongo.queries import Document
@@ -23,6 +24,10 @@ from truetally.store.config import Config
 
 # The lease and the position. No catalogue's prefix can hold a dot, so the name is free.
 PROJECTOR = "truetally.projector"
+SHARED_PREFIX = (
+    "Two catalogues would share their collections. Give each its own name, and leave "
+    "TRUETALLY_PREFIX unset."
+)
 
 
 class DatabaseStore:
@@ -34,6 +39,7 @@ class DatabaseStore:
         if not isinstance(database, Database if blocking else AsyncDatabase):
             client = "MongoClient" if blocking else "AsyncMongoClient"
             raise InvalidConfiguration(f"Pass a database of a PyMongo {client}, as in client.shop.")
+        refuse_auto_encryption(database.client)
         self.config = config or Config()
         self.driver = Driver(blocking)
         self.caller_codec = database.codec_options

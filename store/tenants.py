@@ -101,19 +101,24 @@ async def register(store: Store, session: Session, tenants: Collection[str]) -> 
 
 
 async def claim(
-    store: Store, session: Session, tenant: str, build_ids: Mapping[str, object], at: ClusterTime
+    store: Store,
+    session: Session,
+    tenants: Collection[str],
+    build_ids: Mapping[str, object],
+    at: ClusterTime,
 ) -> None:
     """Makes these families Rebuilding, each in its build."""
     update = transition("claim", build_ids, claimed_at=to_timestamp(at))
     update["$set"].update({f"families.{name}.era": it for name, it in build_ids.items()})
-    await maybe_await(store.tenants.update_one({"_id": tenant}, update, True, session=session))
+    if writes := [UpdateOne({"_id": it}, update, upsert=True) for it in tenants]:
+        await maybe_await(store.tenants.bulk_write(writes, session=session))
 
 
 async def take_step(
-    store: Store, session: Session, tenant: str, step: Step, families: Iterable[str]
+    store: Store, session: Session, tenants: Collection[str], step: Step, families: Iterable[str]
 ) -> None:
     update = transition(step, families)
-    await maybe_await(store.tenants.update_one({"_id": tenant}, update, session=session))
+    await maybe_await(store.tenants.update_many(_named(tenants), update, session=session))
 
 
 async def find_unfresh(store: Store, families: Collection[str], wildcard: bool) -> list[str]:

@@ -12,26 +12,26 @@ from truetally.reader.export import Format
 
 _selections = click.argument("selections", nargs=-1, metavar="[METRIC@SCOPE]...")
 _subject = click.option(
-    "--as", "subject", metavar="INVESTIGATOR", help="Apply this person's permissions."
+    "--as", "subject", metavar="SUBJECT", help="Apply this person's permissions."
 )
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @with_app
-def checkpoint(app: App, project: str) -> None:
-    """Record the statistics of PROJECT in its history. With no change since, it adds nothing."""
+def checkpoint(app: App, tenant: str) -> None:
+    """Record the statistics of TENANT in its history. With no change since, it adds nothing."""
     from truetally.projector import Admin
 
     admin = Admin(*app.parts)
     with progress("Taking a checkpoint"):
-        taken = admin.run_job("checkpoint", admin.controls(project).tenant)
+        taken = admin.run_job("checkpoint", admin.controls(tenant).tenant)
     opening = "Took checkpoint" if taken["created"] else "Nothing has changed since checkpoint"
     app.report(taken, lambda: say(f"{opening} {taken['checkpoint_id']} of {taken['observed_at']}."))
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @_selections
 @click.option("--checkpoint", "checkpoint_id", metavar="ID", help="Read this checkpoint alone.")
 @click.option("--limit", type=click.IntRange(min=1), default=20, help="Checkpoints on the page.")
@@ -40,27 +40,27 @@ def checkpoint(app: App, project: str) -> None:
 @with_app
 def history(
     app: App,
-    project: str,
+    tenant: str,
     selections: tuple[str, ...],
     checkpoint_id: str | None,
     limit: int,
     cursor: str | None,
     subject: str | None,
 ) -> None:
-    """List the checkpoints of PROJECT, newest first, with the values of any selections."""
+    """List the checkpoints of TENANT, newest first, with the values of any selections."""
     caller = SYSTEM if subject is None else subject
     with Reader(*app.parts) as reader:
         if checkpoint_id is not None:
-            bundle = reader.checkpoint(project, checkpoint_id, selections, caller=caller)
+            bundle = reader.checkpoint(tenant, checkpoint_id, selections, caller=caller)
             app.report(bundle.to_json(), lambda: print_bundle(bundle))
             return
-        page = reader.history(project, selections, caller=caller, limit=limit, cursor=cursor)
+        page = reader.history(tenant, selections, caller=caller, limit=limit, cursor=cursor)
     app.report(page.to_json(), lambda: _print_page(page, with_values=bool(selections)))
 
 
 def _print_page(page: HistoryPage, with_values: bool) -> None:
     if not page.items:
-        say("No checkpoints. `truetally checkpoint PROJECT` takes one.")
+        say("No checkpoints. `truetally checkpoint TENANT` takes one.")
         return
     rows = []
     for item in page.items:
@@ -78,7 +78,7 @@ def _print_page(page: HistoryPage, with_values: bool) -> None:
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @_selections
 @click.option(
     "--format",
@@ -99,7 +99,7 @@ def _print_page(page: HistoryPage, with_values: bool) -> None:
 @with_app
 def export(
     app: App,
-    project: str,
+    tenant: str,
     selections: tuple[str, ...],
     form: Format | None,
     checkpoint_id: str | None,
@@ -108,7 +108,7 @@ def export(
     force: bool,
     subject: str | None,
 ) -> None:
-    """Write the statistics of PROJECT, by default every scope as it is now."""
+    """Write the statistics of TENANT, by default every scope as it is now."""
     if checkpoint_id is not None and whole_history:
         raise click.UsageError("Give either --checkpoint or --history.")
     if form == "csv" and app.as_json and output is None:
@@ -116,7 +116,7 @@ def export(
     is_json = output.suffix.lower() == ".json" if output else app.as_json
     with Reader(*app.parts) as reader:
         content = reader.export(
-            project,
+            tenant,
             caller=SYSTEM if subject is None else subject,
             format=form or ("json" if is_json else "csv"),
             selections=selections,

@@ -6,22 +6,22 @@ from truetally.reader import SYSTEM, Reader
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @click.argument("selections", nargs=-1, metavar="[METRIC@SCOPE]...")
 @click.option("--live", is_flag=True, help="Calculate from the source, whatever is stored.")
-@click.option("--as", "subject", metavar="INVESTIGATOR", help="Apply this person's permissions.")
+@click.option("--as", "subject", metavar="SUBJECT", help="Apply this person's permissions.")
 @click.option("--consumer", help="Obey this consumer's switch.")
 @with_app
 def query(
     app: App,
-    project: str,
+    tenant: str,
     selections: tuple[str, ...],
     live: bool,
     subject: str | None,
     consumer: str | None,
 ) -> None:
-    """Read statistics of PROJECT from one snapshot. With no selection, its overview."""
+    """Read statistics of TENANT from one snapshot. With no selection, its overview."""
     caller = SYSTEM if subject is None else subject
     with Reader(*app.parts) as reader:
-        bundle = reader.query(project, selections, caller=caller, consumer=consumer, live=live)
+        bundle = reader.query(tenant, selections, caller=caller, consumer=consumer, live=live)
     app.report(bundle.to_json(), lambda: print_bundle(bundle))

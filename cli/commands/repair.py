@@ -3,34 +3,39 @@ from collections.abc import Callable
 import click
 
 from truetally.cli.app import App, with_app
-from truetally.cli.output import print_table, progress, say
+from truetally.cli.output import note_problems, print_table, progress, say
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @with_app
-def audit(app: App, project: str) -> int:
-    """Compare the stored counts of PROJECT with a recount. A mismatch is repaired, and exits 1."""
-    results = _run(app, "Auditing", lambda admin: admin.audit(project))
-    return int("Mismatch" in results)
+def audit(app: App, tenant: str) -> int:
+    """Compare the stored counts of TENANT with a recount. A mismatch is repaired, and exits 1."""
+    report = _run(app, "Auditing", lambda admin: admin.audit(tenant))
+    return int("Mismatch" in _results(report))
 
 
 @click.command()
-@click.argument("project")
+@click.argument("tenant")
 @with_app
-def rebuild(app: App, project: str) -> int:
-    """Recount PROJECT. Its reads stay stored unless a count was wrong."""
-    results = _run(app, "Rebuilding", lambda admin: admin.rebuild(project))
-    return int("Inconclusive" in results)
+def rebuild(app: App, tenant: str) -> int:
+    """Recount TENANT. Reads stay stored unless a count was wrong. Exits 1 unless it is Fresh."""
+    report = _run(app, "Rebuilding", lambda admin: admin.rebuild(tenant))
+    note_problems(report["problems"])
+    return int("Inconclusive" in _results(report) or bool(report["problems"]))
 
 
-def _run(app: App, description: str, action: Callable[[Admin], Document]) -> set[str]:
+def _run(app: App, description: str, action: Callable[[Admin], Document]) -> Document:
     with progress(description):
         result = action(Admin(*app.parts))
     app.report(result, lambda: _print(result["families"]))
-    return {report["result"] for report in result["families"].values()}
+    return result
+
+
+def _results(report: Document) -> set[str]:
+    return {family["result"] for family in report["families"].values()}
 
 
 def _print(families: dict[str, Document]) -> None:

@@ -1,11 +1,12 @@
+from functools import partial
+
 import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.confirm import confirm
-from truetally.cli.output import say
+from truetally.cli.output import note, say
 from truetally.mongo.queries import Document
-from truetally.projector import Admin
-from truetally.projector.administration.script import as_script
+from truetally.projector.administration import atlas, script
 
 
 @click.command()
@@ -15,15 +16,20 @@ from truetally.projector.administration.script import as_script
     is_flag=True,
     help="Change nothing: print a mongosh script that does it, and creates least-privilege roles.",
 )
+@click.option("--atlas", "for_atlas", is_flag=True, help="With --print: roles for the Atlas CLI.")
 @with_app
-def init(app: App, only_print: bool) -> None:
-    """Create the collections and indexes. Safe to repeat."""
-    admin = Admin(*app.parts)
+def init(app: App, only_print: bool, for_atlas: bool) -> None:
+    """Create the collections and indexes, or upgrade them. Safe to repeat."""
+    if for_atlas and not only_print:
+        raise click.UsageError("--atlas goes with --print. Plain `init` works on Atlas as it is.")
+    admins = app.admins(app.catalogues)
     if only_print:
-        plan = admin.setup_plan()
-        app.report(plan, lambda: click.echo(as_script(plan)))
+        plans = [admin.setup_plan(atlas=for_atlas) for admin in admins]
+        text = (atlas if for_atlas else script).as_script(plans)
+        named = {"catalogues": dict(zip((it.name for it in app.catalogues), plans, strict=False))}
+        app.report(named if plans[1:] else plans[0], lambda: click.echo(text))
         return
-    changes, name = len(admin.init()), app.database.name
+    changes, name = sum(len(admin.init()) for admin in admins), app.database.name
     message = f"Set up the database {name}." if changes else f"The database {name} needs no change."
     app.report({"database": name, "changes": changes}, lambda: say(message))
 
@@ -35,14 +41,17 @@ def init(app: App, only_print: bool) -> None:
 def uninstall(app: App, dry_run: bool, yes: bool) -> None:
     """Remove what init created, with all stored counts, receipts and history.
 
-    Your documents stay. Stop the projectors and every program that uses the hook first.
+    With no --catalogue the rollups go too, and with `--catalogue none` only they do. Your documents
+    stay. Stop the projectors and every program that uses the hook first.
     """
-    admin = Admin(*app.parts)
-    report = admin.uninstall(dry_run=True)
+    uninstall = partial(app.one_admin().uninstall, rollups=not app.given_catalogues)
+    report = uninstall(dry_run=True)
     if report["removed"] and not dry_run:
         if not yes:
-            confirm(f"Remove the counts, receipts and history in {app.database.name} for good?")
-        report = admin.uninstall()
+            for thing in report["removed"]:
+                note(f"This removes {thing}.")
+            confirm(f"Remove these counts, receipts and history in {app.database.name} for good?")
+        report = uninstall()
     app.report(report, lambda: _print(report))
 
 

@@ -1,64 +1,74 @@
 import click
 
 from truetally.cli.app import App, with_app
-from truetally.cli.output import note, print_table, progress, say
+from truetally.cli.output import note, note_problems, print_table, progress, say
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
 
 
 @click.command()
-@click.argument("projects", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every project, future ones too.")
+@click.argument("tenants", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every tenant, future ones too.")
 @with_app
-def enable(app: App, projects: tuple[str, ...], everything: bool) -> int:
-    """Backfill PROJECTS and serve them from stored counts. Returns when they are Fresh.
+def enable(app: App, tenants: tuple[str, ...], everything: bool) -> int:
+    """Backfill TENANTS and serve them from stored counts. Exits 1 unless they are Fresh.
 
     With --all, Ctrl-C cancels the backfill, and running it again skips what is done.
     """
-    if everything == bool(projects):
-        raise click.UsageError("Name the projects, or pass --all.")
-    admin = Admin(*app.parts)
-    for project in projects:
-        admin.controls(project)
-    with progress("Backfilling", len(projects) or None) as advance:
-        if everything:
-            result = admin.enable_all(lambda state: advance(state["done"], state["total"]))
-        else:
-            result = {"projects": {}}
-            for count, project in enumerate(projects, 1):
-                enabled = admin.enable(project)
-                result["projects"][project] = enabled["families"]
-                result["switched_off"] = enabled["switched_off"]
-                advance(count)
-    outcomes = {name: _outcome(it) for name, it in result["projects"].items()}
-    columns = ("result", "projects") if everything else ("project", "result")
-    app.report(result, lambda: print_table(columns, outcomes.items()))
+    if everything == bool(tenants):
+        raise click.UsageError("Name the tenants, or pass --all.")
+    admin, noun = Admin(*app.parts), app.catalogue.tenant.noun
+    with progress("Backfilling", len(tenants) or None) as advance:
+
+        def on_progress(state: Document) -> None:
+            advance(state["done"], state["total"])
+
+        result = (
+            admin.enable_all(on_progress) if everything else admin.enable_each(tenants, on_progress)
+        )
+    app.report(result, lambda: (_print_totals if everything else _print_each)(result, noun))
+    for text in result["notes"]:
+        note(text)
+    note_problems(result["problems"])
     for name in result["switched_off"]:
         note(
             f"An operator turned {name} off, and it stays off. To undo: truetally switch {name} on"
         )
-    is_fresh = everything or all(outcome == "Fresh" for outcome in outcomes.values())
-    return 0 if is_fresh and not result["switched_off"] else 1
+    return int(bool(result["problems"] or result["switched_off"]))
 
 
-def _outcome(families: Document | int) -> str | int:
-    if isinstance(families, int):
-        return families
+def _print_totals(result: Document, noun: str) -> None:
+    print_table(("result", f"{noun}s"), result["projects"].items())
+    if owed := result["checkpoints_owed"]:
+        say(f"A running projector takes the first checkpoints of {owed:,} {noun}s.")
+
+
+def _print_each(result: Document, noun: str) -> None:
+    outcomes = [
+        (tenant, _outcome(families, result["lifecycles"].get(tenant, "Deleted")))
+        for tenant, families in result["projects"].items()
+    ]
+    print_table((noun, "result"), outcomes)
+
+
+def _outcome(families: Document, lifecycle: str) -> str:
     failed = {it["reason"] for it in families.values() if it["result"] == "Inconclusive"}
-    return f"Not Fresh: {', '.join(sorted(failed))}" if failed else "Fresh"
+    if failed or lifecycle != "Fresh":
+        return f"Not Fresh: {', '.join(sorted(failed)) or lifecycle}"
+    return "Fresh"
 
 
 @click.command()
-@click.argument("projects", nargs=-1, required=True)
+@click.argument("tenants", nargs=-1, required=True)
 @with_app
-def disable(app: App, projects: tuple[str, ...]) -> None:
-    """Answer PROJECTS live from the next read on. Nothing is deleted."""
+def disable(app: App, tenants: tuple[str, ...]) -> None:
+    """Answer TENANTS live from the next read on. Nothing is deleted."""
     admin = Admin(*app.parts)
-    for project in projects:
-        admin.controls(project)
-    for project in projects:
-        admin.disable(project)
-    app.report({"disabled": projects}, lambda: say(f"Disabled: {', '.join(projects)}"))
+    for tenant in tenants:
+        admin.controls(tenant)
+    for tenant in tenants:
+        admin.disable(tenant)
+    app.report({"disabled": tenants}, lambda: say(f"Disabled: {', '.join(tenants)}"))
 
 
 @click.command()
@@ -74,7 +84,7 @@ def switch(app: App, name: str | None, state: str | None) -> None:
     consumer:NAME                one named consumer
     all-projects                 the allowlist's wildcard
     shadow                       answer live, and compare with stored counts
-    tracking                     a flag of the review catalogue
+    FLAG                         a flag that the catalogue declares
     """
     admin = Admin(*app.parts)
     if name and name != "show":

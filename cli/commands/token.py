@@ -20,7 +20,7 @@ def token() -> None:
 @with_app
 def show(app: App) -> None:
     """Show the position, its resume token and its age."""
-    position = Admin(*app.parts).position()
+    position = app.one_admin().position()
     app.report(position, lambda: _print_position(position))
 
 
@@ -28,7 +28,7 @@ def show(app: App) -> None:
 @with_app
 def verify(app: App) -> int:
     """Ask the server whether it can still resume from the position. Exits 1 if not."""
-    found = Admin(*app.parts).verify_position()
+    found = app.one_admin().verify_position()
 
     def for_people() -> None:
         _print_position(found)
@@ -47,7 +47,7 @@ def verify(app: App) -> int:
 @_yes
 @with_app
 def set_(app: App, target: str, dry_run: bool, yes: bool) -> int:
-    """Move the position, then recount every enabled project. Reads are live meanwhile.
+    """Move the position, then recount every enabled tenant. Reads are live meanwhile.
 
     Give a resume token, a cluster time as `token show` prints it, or an ISO 8601 date, which is
     in UTC unless it names a zone.
@@ -60,15 +60,15 @@ def set_(app: App, target: str, dry_run: bool, yes: bool) -> int:
 @_yes
 @with_app
 def reset(app: App, dry_run: bool, yes: bool) -> int:
-    """Restart from now, then recount every enabled project. Reads are live meanwhile."""
+    """Restart from now, then recount every enabled tenant. Reads are live meanwhile."""
     return _move(app, None, dry_run, yes)
 
 
 def _move(app: App, target: str | None, dry_run: bool, yes: bool) -> int:
-    admin = Admin(*app.parts)
+    admin, noun = Admin(*app.parts), app.catalogue.tenant.noun
     plan = admin.move_position(target, dry_run=True)
     step = f"the position from {_place(plan['from'])} to {_place(plan['to'])}"
-    recount = f"recount {plan['projects_to_recount']} project(s)"
+    recount = f"recount {plan['projects_to_recount']} {noun}(s)"
     if dry_run:
         app.report(plan, lambda: say(f"Would move {step} and {recount}. Nothing was changed."))
         return 0
@@ -78,7 +78,7 @@ def _move(app: App, target: str | None, dry_run: bool, yes: bool) -> int:
         moved = admin.move_position(target, on_progress=lambda it: advance(it["done"], it["total"]))
     unfresh = sum(count for name, count in moved["lifecycles"].items() if name != "Fresh")
     outcome = f"{unfresh} not Fresh: see `truetally status`" if unfresh else "All are Fresh"
-    app.report(moved, lambda: say(f"Moved {step} and recounted the projects. {outcome}."))
+    app.report(moved, lambda: say(f"Moved {step} and recounted the {noun}s. {outcome}."))
     return int(bool(unfresh))
 
 

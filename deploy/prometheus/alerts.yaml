@@ -17,7 +17,8 @@ groups:
           summary: No projector stands by.
       - alert: TruetallyLagging
         expr: max(truetally_lag_seconds) > 60
-        for: 5m
+        # Past the snapshot window, five minutes by default, everything is recounted.
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: The projector is more than a minute behind.
@@ -32,22 +33,33 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: An outage of under an hour would cost a recount of every project.
+          summary: An outage of under an hour would cost a recount of every tenant.
       - alert: TruetallyMismatch
         expr: sum(increase(truetally_mismatches_total[1h])) > 0
         labels: {severity: critical}
         annotations:
           summary: An audit found wrong stored counts. They are repaired; find who changed them.
       - alert: TruetallyProjectsNotFresh
-        expr: sum by (lifecycle) (truetally_projects{lifecycle!="Fresh"}) > 0
+        expr: sum by (catalogue, lifecycle) (truetally_projects{lifecycle!="Fresh"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} enabled projects are {{ $labels.lifecycle }}."
+          summary: "{{ $value }} enabled tenants are {{ $labels.lifecycle }}."
+      - alert: TruetallyRollupsNotFresh
+        expr: sum by (state) (truetally_rollups{state!="Fresh"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} rollups are {{ $labels.state }}, and are answered live."
+      - alert: TruetallyRollupMismatch
+        expr: max by (rollup) (truetally_rollup_differing_rows) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The last audit of {{ $labels.rollup }} found wrong rows. They are repaired."
       - alert: TruetallyReadsFallingBack
         expr: >-
           sum(rate(truetally_reads_total{source="AuthoritativeFallback",
-          reason!~"LiveRequested|NotEnabled|Shadow"}[10m]))
+          reason!~"LiveRequested|NotEnabled|Shadow|NoRollup|UnsupportedPipeline"}[10m]))
           / sum(rate(truetally_reads_total[10m])) > 0.2
         for: 15m
         labels: {severity: warning}
@@ -57,7 +69,7 @@ groups:
         expr: sum(increase(truetally_stream_restarts_total[1h])) > 3
         labels: {severity: warning}
         annotations:
-          summary: The stream keeps restarting, and each restart recounts every project.
+          summary: The stream keeps restarting, and each restart recounts every tenant.
       - alert: TruetallyOperationAbandoned
         expr: max(truetally_abandoned_operations) > 0
         for: 15m
@@ -72,7 +84,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A project is near {{ $labels.ceiling }}."
+          summary: "A tenant is near {{ $labels.ceiling }}."
       - alert: TruetallyRetentionBehind
         expr: >-
           truetally_ceiling_used{ceiling=~"max_receipts|max_checkpoints"}
@@ -80,7 +92,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "A project stays far above {{ $labels.ceiling }}."
+          summary: "A tenant stays far above {{ $labels.ceiling }}."
       - alert: TruetallySidecarErrors
         expr: >-
           sum(rate(truetally_http_requests_total{status=~"5.."}[5m]))

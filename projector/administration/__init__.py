@@ -1,1 +1,1 @@
-"""What an operator inspects and changes around the projector, one job a file."""
+"""What an operator inspects and changes. None of it runs in the daemon, but for the gauges."""

@@ -1,156 +1,148 @@
 """Checks of the server and the set-up. Each finding comes with its remedy."""
 
-from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from pymongo.errors import OperationFailure
 
 from truetally.core.errors import TruetallyError
 from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import NEEDS_REPLICA_SET, explain, is_denied
-from truetally.mongo.queries import Document
-from truetally.projector.administration import roles
-from truetally.projector.administration.script import mongosh_line
-from truetally.projector.administration.server import (
-    has_images,
-    if_permitted,
-    read_oplog,
+from truetally.mongo.failures import explain, is_denied
+from truetally.mongo.queries import Document, read_at
+from truetally.projector.administration import roles, server_checks
+from truetally.projector.administration.fleet import tenant_statuses
+from truetally.projector.administration.problems import (
+    Problem,
+    ownerless_documents,
+    tenant_problems,
 )
-from truetally.store import control, schema
-from truetally.store.store import Store
+from truetally.projector.administration.rollups import rollup_problems
+from truetally.projector.administration.server import has_images, if_permitted
+from truetally.projector.administration.verdicts import LISTED, Verdict, first_few, judge
+from truetally.projector.rollups.sources import index_advice
+from truetally.store import control, lease, schema
+from truetally.store.rollups.records import read_rollups
+from truetally.store.store import DatabaseStore, Store
 
-_HOUR = 3_600
-_MIN_SNAPSHOT_SECONDS = 60
-_DEFAULT_SNAPSHOT_SECONDS = 300
-_LISTED = 6
-_ASK_AN_ADMINISTRATOR = "Run doctor as a user with clusterMonitor, against each shard if sharded."
 _INIT = "Run `truetally init` as an administrator."
+# After a finding in one of these, the other checks could only fail for the same reason.
+_DECISIVE = ("topology", "client")
+# Nothing is counted without these, so a refusal is a finding.
+_ESSENTIAL = ("change stream", "snapshots")
 
-
-class Verdict(NamedTuple):
-    result: Literal["ok", "finding", "unknown"]
-    detail: str
-    remedy: str | None = None
+Checks = dict[str, Callable[[], Verdict]]
 
 
 class Check(NamedTuple):
+    """`catalogue` is None for a check that concerns the whole database."""
+
     check: str
     result: str
     detail: str
     remedy: str | None
+    catalogue: str | None
 
 
-def examine(store: Store, role: str) -> Iterator[Check]:
+def examine(store: DatabaseStore, role: str) -> Iterator[Check]:
     hello = store.database.command("hello")
-    checks: dict[str, Callable[[], Verdict]] = {
-        "topology": lambda: _topology(hello),
-        "version": lambda: _version(store, hello),
-        "privileges": lambda: _privileges(store, role),
-        "set-up": lambda: _stamp(store),
-        "indexes": lambda: _indexes(store),
-        "oplog window": lambda: _oplog_window(store),
-        "snapshot window": lambda: _snapshot_window(store),
-        "pre-images": lambda: _images(store),
-        "documents": lambda: _documents(store),
+    catalogue = store.catalogue.name if isinstance(store, Store) else None
+    groups: list[tuple[str | None, Checks]] = [
+        (None, _of_the_server(store, hello)),
+        (catalogue, {"privileges": partial(_privileges, store, role)}),
+        (catalogue, _of_a_catalogue(store) if isinstance(store, Store) else {}),
+        (None, {"rollups": partial(_rollups, store)}),
+    ]
+    for subject, checks in groups:
+        for name, check in checks.items():
+            verdict = _verdict(name, check)
+            yield Check(name, *verdict, subject)
+            if name in _DECISIVE and verdict.result == "finding":
+                return
+
+
+def _of_the_server(store: DatabaseStore, hello: Document) -> Checks:
+    return {
+        "topology": partial(server_checks.topology, hello),
+        "client": partial(server_checks.client, store),
+        "version": partial(server_checks.version, store, hello),
+        "change stream": partial(server_checks.change_stream, store),
+        "cluster id": partial(server_checks.cluster_id, store),
+        "oplog window": partial(server_checks.oplog_window, store),
+        "snapshot window": partial(server_checks.snapshot_window, store),
     }
-    for name, check in checks.items():
-        try:
-            verdict = check()
-        except TruetallyError as error:
-            verdict = Verdict("finding", *str(error).split(". ", 1))
-        except OperationFailure as error:
-            if not is_denied(error):
-                raise
-            verdict = Verdict("unknown", "This user may not ask", str(explain(error)))
-        yield Check(name, *verdict)
-        if name == "topology" and verdict.result == "finding":
-            return
 
 
-def _judge(is_ok: bool, detail: str, remedy: str) -> Verdict:
-    return Verdict("ok", detail) if is_ok else Verdict("finding", detail, remedy)
+def _of_a_catalogue(store: Store) -> Checks:
+    checks = {
+        "set-up": _stamp,
+        "indexes": _indexes,
+        "snapshots": _snapshots,
+        "pre-images": _images,
+        "owners": _owners,
+        "counts": _counts,
+        "documents": _documents,
+    }
+    return {name: partial(check, store) for name, check in checks.items()}
 
 
-def _unknown(remedy: str = _ASK_AN_ADMINISTRATOR) -> Verdict:
-    return Verdict("unknown", "The server does not tell this user", remedy)
+def _verdict(name: str, check: Callable[[], Verdict]) -> Verdict:
+    try:
+        return check()
+    except TruetallyError as error:
+        return Verdict("finding", *str(error).split(". ", 1))
+    except OperationFailure as error:
+        if not is_denied(error):
+            raise
+        if name in _ESSENTIAL:
+            return Verdict("finding", "The server refuses it", str(explain(error)))
+        return Verdict("unknown", "This user may not ask", str(explain(error)))
 
 
-def _topology(hello: Document) -> Verdict:
-    if hello.get("msg") == "isdbgrid":
-        return Verdict("ok", "A sharded cluster")
-    if "setName" not in hello:
-        return Verdict("finding", "A standalone server", NEEDS_REPLICA_SET)
-    members, arbiters = len(hello["hosts"]), len(hello.get("arbiters", ()))
-    detail = f"The replica set {hello['setName']}: {members} member(s), {arbiters} arbiter(s)"
-    remedy = "Connect to the whole set: drop directConnection from the URI, and name replicaSet."
-    return _judge(hello["isWritablePrimary"], detail, remedy)
-
-
-def _version(store: Store, hello: Document) -> Verdict:
-    info = if_permitted(lambda: store.client.admin.command("buildInfo")) or {}
-    is_recent = hello["maxWireVersion"] >= schema.WIRE_VERSION_OF_7_0
-    detail = f"MongoDB {info.get('version', 'of an undisclosed version')}"
-    return _judge(is_recent, detail, "Upgrade the server to 7.0 or later.")
-
-
-def _privileges(store: Store, role: str) -> Verdict:
+def _privileges(store: DatabaseStore, role: str) -> Verdict:
     status = store.client.admin.command("connectionStatus", showPrivileges=True)["authInfo"]
     if not status["authenticatedUsers"]:
-        is_open = if_permitted(lambda: store.control.count_documents({}, limit=1)) is not None
+        is_open = if_permitted(lambda: [run_sync(lease.read_holder(store))]) is not None
         detail = "Access control is off" if is_open else "No user is logged in"
-        return _judge(is_open, detail, "Put a user's credentials in the URI.")
-    lacking = roles.lacking(store, role, status["authenticatedUserPrivileges"])
-    if not lacking:
-        return Verdict("ok", f"This user has all that a {role} needs")
-    more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
-    return Verdict(
-        "finding",
-        f"As a {role}, this user lacks {', '.join(lacking[:_LISTED])}{more}",
-        f"Run the script from `truetally init --print`, and grant {roles.role_name(store, role)}. "
-        "For a user of another kind, pass --role.",
-    )
+        return judge(is_open, detail, "Put a user's credentials in the URI.")
+    if "authenticatedUserPrivileges" not in status:
+        return Verdict("unknown", "The server does not list this user's privileges")
+    needed = [role]
+    if role == "projector" and if_permitted(lambda: bool(run_sync(read_rollups(store)))):
+        needed.append("rollups")
+    held, is_sharded = status["authenticatedUserPrivileges"], run_sync(store.topology()).is_sharded
+    optional = []
+    for name in needed:
+        lacking = roles.lacking(store, name, held, is_sharded)
+        optional += [it.privilege for it in lacking if it.is_optional]
+        if essential := [it.privilege for it in lacking if not it.is_optional]:
+            return Verdict(
+                "finding",
+                f"Of the role {name}, this user lacks {first_few(essential)}",
+                "Run the script from `truetally init --print` (on Atlas, add --atlas), and grant "
+                f"{roles.role_name(store, name)}. For a user of another kind, pass --role.",
+            )
+    without = f". It can do without {first_few(optional)}" if optional else ""
+    return Verdict("ok", f"This user has all that the role {role} needs{without}")
 
 
 def _stamp(store: Store) -> Verdict:
     run_sync(schema.require_format(store))
     version = (run_sync(control.read_stamp(store)) or {}).get("version")
     detail = f"Format {version} of the catalogue {store.catalogue.name}"
-    return _judge(version == control.FORMAT_VERSION, detail, f"{_INIT} Reads are live until then.")
+    return judge(version == control.FORMAT_VERSION, detail, f"{_INIT} Reads are live until then.")
 
 
 def _indexes(store: Store) -> Verdict:
-    lacking = run_sync(schema.missing_setup(store))
-    more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
-    listed = ", ".join(map(schema.describe_command, lacking[:_LISTED]))
-    detail = f"Missing: {listed}{more}" if lacking else "Every collection and index exists"
-    return _judge(not lacking, detail, _INIT)
+    lacking = list(map(schema.describe_command, run_sync(schema.missing_setup(store))))
+    detail = f"Missing: {first_few(lacking)}" if lacking else "Every collection and index exists"
+    return judge(not lacking, detail, _INIT)
 
 
-def _oplog_window(store: Store) -> Verdict:
-    oplog = read_oplog(store)
-    if oplog is None:
-        return _unknown()
-    hours = f"{oplog.window_seconds / _HOUR:,.1f} h"
-    if not oplog.is_full:
-        return Verdict("ok", f"Not yet full; at the rate so far it will hold {hours}")
-    resize = mongosh_line("admin", {"replSetResizeOplog": 1, "minRetentionHours": 24})
-    return _judge(
-        oplog.window_seconds >= _HOUR,
-        f"The oplog holds {hours}, and a longer outage costs a recount",
-        f"On each member: {resize}",
-    )
-
-
-def _snapshot_window(store: Store) -> Verdict:
-    name = "minSnapshotHistoryWindowInSeconds"
-    reply = if_permitted(lambda: store.client.admin.command({"getParameter": 1, name: 1}))
-    if not reply:
-        return _unknown()
-    needed = max(_MIN_SNAPSHOT_SECONDS, round(3 * store.config.heartbeat_seconds))
-    widen = mongosh_line("admin", {"setParameter": 1, name: max(needed, _DEFAULT_SNAPSHOT_SECONDS)})
-    detail = f"Snapshots last {reply[name]} s; folds and reads need {needed} s"
-    return _judge(reply[name] >= needed, detail, f"On each member: {widen}")
+def _snapshots(store: Store) -> Verdict:
+    run_sync(read_at(store.source, [{"$match": {"_id": None}}], run_sync(store.now())))
+    return Verdict("ok", f"This user can read {store.source.name} at a cluster time")
 
 
 def _images(store: Store) -> Verdict:
@@ -160,12 +152,40 @@ def _images(store: Store) -> Verdict:
     return Verdict("ok", "Off. An outage past the snapshot window costs a recount")
 
 
+def _owners(store: Store) -> Verdict:
+    found = ownerless_documents(store)
+    if found.problem:
+        return _of_problems([found.problem], "")
+    return Verdict("unknown" if found.documents is None else "ok", found.detail.rstrip("."))
+
+
+def _counts(store: Store) -> Verdict:
+    if run_sync(control.read_stamp(store)) is None:
+        return Verdict("unknown", "Nothing is set up")
+    enabled = [it for it in tenant_statuses(store) if it.enabled]
+    is_well = f"Nothing keeps the {len(enabled):,} enabled {store.catalogue.tenant.noun}(s) live"
+    return _of_problems(list(tenant_problems(store, enabled)), is_well)
+
+
 def _documents(store: Store) -> Verdict:
     """What the catalogue's own operations have left in the application's documents."""
     findings = Runner(store).findings()
     faults = [it for it in findings if it.is_fault]
-    shown = (faults or findings)[:_LISTED]
-    more = len(faults or findings) - len(shown)
-    detail = ". ".join(it.detail for it in shown) + (f". And {more} more" if more else "")
-    remedy = " ".join(it.remedy for it in shown)
-    return _judge(not faults, detail or "Operations have left nothing behind", remedy)
+    detail = first_few([it.detail for it in faults or findings], ". ")
+    remedy = " ".join(it.remedy for it in faults[:LISTED])
+    return judge(not faults, detail or "Operations have left nothing behind", remedy)
+
+
+def _rollups(store: DatabaseStore) -> Verdict:
+    rollups = run_sync(read_rollups(store))
+    has_projector = run_sync(lease.read_holder(store)) is not None
+    if problems := list(rollup_problems(store, rollups, has_projector)):
+        return _of_problems(problems, "")
+    advice = [text for it in rollups for text in index_advice(store.database, it.definition)]
+    detail = f"{len(rollups)} rollup(s)" + (", which an index would speed up" if advice else "")
+    return Verdict("ok", detail, " ".join(dict.fromkeys(advice)) or None)
+
+
+def _of_problems(problems: Sequence[Problem], otherwise: str) -> Verdict:
+    detail = first_few([it.problem.rstrip(".") for it in problems], ". ")
+    return judge(not problems, detail or otherwise, " ".join(it.remedy for it in problems[:LISTED]))

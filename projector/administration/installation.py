@@ -1,7 +1,6 @@
 """Installs and uninstalls without touching what is the user's or another catalogue's."""
 
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from truetally.core.errors import InvalidCommand, InvalidConfiguration
@@ -9,127 +8,110 @@ from truetally.hook.operations.runner import Runner
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.projector.administration.status import unfinished_operations
-from truetally.projector.leader import Leader
-from truetally.store import control, lease, position, schema
-from truetally.store.store import Store
+from truetally.projector.term import Term
+from truetally.store import control, installation, lease, position, schema
+from truetally.store.rollups import records, rows
+from truetally.store.store import DatabaseStore, Store
 from truetally.store.upgrade import remove_leftovers, upgrade
 
 _STANDBY_SECONDS = 0.5
-_INSTALLED = {"_id": "installed"}
-# The record of what is ours goes last, so an interrupted uninstall can be repeated.
-_DROP_ORDER = sorted(schema.INDEXES, key=lambda name: {"tenants": -1, "control": 2}.get(name, 0))
 
 
 class Removal(NamedTuple):
-    """`heir` is the control collection of another catalogue on the same source."""
+    """`removed` and `kept` are for people. With `is_last`, the shared lease and position go too."""
 
-    collections: list[str]
-    indexes: list[str]
-    heir: str | None
+    catalogue_collections: list[str]
+    rollup_collections: list[str]
     is_last: bool
-
-    def report(self, store: Store) -> Document:
-        source, is_shared = store.source.name, self.heir is not None
-        things = [f"the index {name} on {source}" for name in self.indexes]
-        kept = [f"{it}, which another catalogue uses" for it in things if is_shared]
-        dropped = [f"the collection {name}" for name in self.collections]
-        dropped += [f"the collection {store.projector.name}"] if self.is_last else []
-        return {"removed": dropped + ([] if is_shared else things), "kept": kept}
+    removed: list[str]
+    kept: list[str]
 
 
-def install(store: Store) -> list[Document]:
+def install(store: DatabaseStore) -> list[Document]:
     run_sync(schema.check_server(store))
+    if not isinstance(store, Store):
+        return [{"create": name} for name in installation.create_shared(store)]
     _refuse_foreign_names(store)
     commands = run_sync(schema.initialise(store))
     run_sync(upgrade(store))
     return [*commands, *run_sync(remove_leftovers(store))]
 
 
-def plan_removal(store: Store) -> Removal:
+def plan_removal(store: DatabaseStore, with_rollups: bool) -> Removal:
     run_sync(schema.check_server(store))
-    _refuse_foreign_names(store)
-    if stamp := store.control.find_one({"_id": "format"}):
-        control.check_format(store, stamp)
-    _refuse_while_in_use(store)
-    existing = run_sync(schema.collections(store))
-    own = _own_indexes(store)
-    return Removal(
-        [store.prefix + name for name in _DROP_ORDER if store.prefix + name in existing],
-        [name for name in store.source.index_information() if name in own],
-        next(_neighbours(store, {**_INSTALLED, "source": store.source.name}), None),
-        _is_last(store) and store.projector.name in existing,
-    )
+    if run_sync(lease.current_holder(store)):
+        raise _lease_is_held(store)
+    own, removed, kept = list[str](), list[str](), list[str]()
+    if isinstance(store, Store):
+        _refuse_to_remove(store)
+        own, source = installation.catalogue_collections(store), store.source.name
+        indexes = [f"the index {it} on {source}" for it in installation.own_source_indexes(store)]
+        if _heir(store):
+            kept += [f"{it}, which another catalogue uses" for it in indexes]
+        else:
+            removed += indexes
+    rollups = [f"the rollup {it.name}" for it in run_sync(records.read_rollups(store))]
+    (removed if with_rollups else kept).extend(rollups)
+    needs_rollups = bool(rollups) and not with_rollups
+    is_last = not needs_rollups and not any(installation.other_catalogues(store))
+    of_rollups = installation.rollup_collections(store) if with_rollups or is_last else []
+    shared = [store.projector.name] if is_last and installation.has_shared_collection(store) else []
+    dropped = [f"the collection {name}" for name in (*own, *of_rollups, *shared)]
+    return Removal(own, of_rollups, is_last, dropped + removed, kept)
 
 
-def remove(store: Store, removal: Removal) -> None:
-    if not removal.collections:
+def remove(store: DatabaseStore, removal: Removal) -> None:
+    if not removal.removed:
         return
     # A standby would take a free lease within this time, and so be noticed.
     time.sleep(_STANDBY_SECONDS)
     # Holding the lease keeps a projector that starts just now from setting things up again.
-    leader = Leader.elect(store, "uninstall")
-    if leader is None:
+    term = Term.elect(store, lease.Holder("uninstall"))
+    if term is None:
         raise _lease_is_held(store)
     try:
-        run_sync(upgrade(store))
-        run_sync(remove_leftovers(store))
-        # Without the stamp nothing is served, so no reader sees a part of the rows.
-        store.control.delete_one({"_id": "format"})
-        _release_source(store, removal)
-        for name in _DROP_ORDER:
-            store.own(name).drop()
-        run_sync(position.set_time(store, None, store.prefix, None))
+        if isinstance(store, Store) and removal.catalogue_collections:
+            _remove_catalogue(store)
+        if removal.rollup_collections:
+            installation.drop(store, removal.rollup_collections)
+            run_sync(rows.remove_orphans(store))
     finally:
-        leader.resign()
+        term.resign()
     if removal.is_last:
-        store.projector.drop()
+        installation.drop(store, [store.projector.name])
 
 
-def _release_source(store: Store, removal: Removal) -> None:
-    if removal.heir:
-        # The last catalogue to go removes them.
-        bequest = {"$addToSet": {"indexes": {"$each": removal.indexes}}}
-        store.database[removal.heir].update_one(_INSTALLED, bequest)
-        return
-    for name in store.source.index_information().keys() & _own_indexes(store):
-        store.source.drop_index(name)
+def _remove_catalogue(store: Store) -> None:
+    run_sync(upgrade(store))
+    run_sync(remove_leftovers(store))
+    installation.remove_stamp(store)
+    indexes = installation.own_source_indexes(store)
+    if heir := _heir(store):
+        installation.bequeath_indexes(store, heir, indexes)
+    else:
+        for name in indexes:
+            store.source.drop_index(name)
+    installation.drop(store, installation.catalogue_collections(store))
+    run_sync(position.set_time(store, None, store.prefix, None))
 
 
-def _own_indexes(store: Store) -> list[str]:
-    record = store.control.find_one({**_INSTALLED, "source": store.source.name}) or {}
-    return list(record.get("indexes", ()))
-
-
-def _is_last(store: Store) -> bool:
-    """Whether no other catalogue or rollup needs the shared lease and position."""
-    has_rollups = run_sync(position.read_position(store)).times.keys() - {store.prefix}
-    return not has_rollups and not any(_neighbours(store, _INSTALLED))
-
-
-def _neighbours(store: Store, record: Document) -> Iterator[str]:
-    controls = {"name": {"$regex": "control$"}, "type": "collection"}
-    for name in store.database.list_collection_names(filter=controls):
-        if name != store.control.name and store.database[name].find_one(record):
-            yield name
+def _heir(store: Store) -> str | None:
+    """Another catalogue on the same source, which may rely on this one's indexes."""
+    return next(installation.other_catalogues(store, store.source.name), None)
 
 
 def _refuse_foreign_names(store: Store) -> None:
-    """A prefix of the user's choosing can lead to the names of the user's own collections."""
-    ours = {store.prefix + name for name in schema.INDEXES}
-    taken = ours & {it.name for it in (store.source, store.settings) if it is not None}
-    is_marked = store.control.find_one({"_id": {"$in": ["installed", "format"]}})
-    if not is_marked and not store.prefix.startswith("truetally"):
-        taken |= {name for name in ours if store.database[name].find_one({}, {"_id": 1})}
-    if taken:
+    if taken := installation.foreign_collections(store):
         raise InvalidConfiguration(
             f"The collection {min(taken)} is not Truetally's, but has the name of one of its own. "
             "Choose another TRUETALLY_PREFIX."
         )
 
 
-def _refuse_while_in_use(store: Store) -> None:
-    if run_sync(lease.current_holder(store)):
-        raise _lease_is_held(store)
+def _refuse_to_remove(store: Store) -> None:
+    _refuse_foreign_names(store)
+    if stamp := run_sync(control.read_stamp(store)):
+        control.check_format(store, stamp)
     if unfinished_operations(store):
         raise InvalidCommand(
             "An operation is unfinished, and its documents would stay half changed. Resume or "
@@ -143,7 +125,7 @@ def _refuse_while_in_use(store: Store) -> None:
         )
 
 
-def _lease_is_held(store: Store) -> InvalidCommand:
+def _lease_is_held(store: DatabaseStore) -> InvalidCommand:
     return InvalidCommand(
         f"The projector {run_sync(lease.current_holder(store))} holds the lease, and would set "
         "everything up again. Stop every projector, then uninstall."

@@ -22,7 +22,7 @@ from truetally.mongo.queries import Document, Session
 from truetally.projector.administration.position import describe_time, read_time
 from truetally.projector.administration.server import wall_clock
 from truetally.projector.leader import Leader
-from truetally.store import control, ledger, position
+from truetally.store import control, ledger, position, tenants
 from truetally.store.store import Store
 from truetally.store.transactions import transact
 
@@ -70,7 +70,7 @@ def plan(store: Store, target: ClusterTime | None) -> Document:
     return {
         "from": describe_time(read_time(store)),
         "to": describe_time(target or run_sync(store.now())),
-        "projects_to_recount": store.tenants.count_documents({"allowed": {"$ne": False}}),
+        "projects_to_recount": run_sync(tenants.count_not_disabled(store)),
     }
 
 

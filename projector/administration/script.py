@@ -4,12 +4,14 @@ Nothing here asks the server, since whoever prints the script may have no access
 """
 
 import json
+from collections.abc import Sequence
 
 from truetally.mongo.failures import Code
 from truetally.mongo.queries import Document
-from truetally.projector.administration.roles import ROLES, privileges, role_name
+from truetally.projector.administration.roles import ROLES, privileges, role_name, roles_of
 from truetally.store import schema
-from truetally.store.store import Store
+from truetally.store.rollups.records import ROLLUPS
+from truetally.store.store import DatabaseStore, Store
 
 _INDEX_EXISTS_UNDER_ANOTHER_NAME = 85
 _ROLE_EXISTS = 51002
@@ -30,19 +32,21 @@ function run(database, command, harmlessCodes) {{
 """
 
 
-def setup_plan(store: Store) -> Document:
+def setup_plan(store: DatabaseStore) -> Document:
     """A command has done its job too if it fails with one of its `harmless_codes`."""
     return {
         "database": store.database.name,
-        "roles": {role: role_name(store, role) for role in ROLES},
+        "roles": {role: role_name(store, role) for role in roles_of(store)},
         "commands": [*_collection_steps(store), *_role_steps(store)],
     }
 
 
-def as_script(plan: Document) -> str:
-    roles = (f"//   {_literal(name)}: {ROLES[role]}" for role, name in plan["roles"].items())
-    calls = (
+def as_script(plans: Sequence[Document]) -> str:
+    names = {name: role for plan in plans for role, name in plan["roles"].items()}
+    roles = (f"//   {_literal(name)}: {ROLES[role]}" for name, role in names.items())
+    calls = dict.fromkeys(
         f"run({_literal(it['database'])}, {_laid_out(it['command'])}, {it['harmless_codes']});"
+        for plan in plans
         for it in plan["commands"]
     )
     return "\n".join([_HEAD.format(roles="\n".join(roles)), *calls])
@@ -52,7 +56,10 @@ def mongosh_line(database: str, command: Document) -> str:
     return f"db.getSiblingDB({_literal(database)}).runCommand({_literal(command)})"
 
 
-def _collection_steps(store: Store) -> list[Document]:
+def _collection_steps(store: DatabaseStore) -> list[Document]:
+    if not isinstance(store, Store):
+        creations = ({"create": name} for name in (store.projector.name, ROLLUPS))
+        return [_step(store.database.name, it, Code.NAMESPACE_EXISTS) for it in creations]
     database, wanted = store.database.name, schema.wanted_indexes(store)
     documents = [schema.installation(store), *schema.control_documents(store)]
     upserts = [
@@ -71,9 +78,9 @@ def _collection_steps(store: Store) -> list[Document]:
     ]
 
 
-def _role_steps(store: Store) -> list[Document]:
+def _role_steps(store: DatabaseStore) -> list[Document]:
     steps = []
-    for role in ROLES:
+    for role in roles_of(store):
         name = role_name(store, role)
         steps.append(
             _step("admin", {"createRole": name, "privileges": [], "roles": []}, _ROLE_EXISTS)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
+from pymongo import ReadPreference
 from pymongo.errors import OperationFailure
 
 from truetally.core.times import SECOND, ClusterTime
 from truetally.mongo.queries import Document
-from truetally.store.store import Store
+from truetally.store.store import DatabaseStore, Store
 
 T = TypeVar("T")
 
@@ -24,13 +25,13 @@ def if_permitted(ask: Callable[[], T]) -> T | None:
         return None
 
 
-def wall_clock(store: Store) -> float:
+def wall_clock(store: DatabaseStore) -> float:
     """The server's own, since cluster times are made from it."""
     local: datetime = store.database.command("hello")["localTime"]
     return local.replace(tzinfo=UTC).timestamp()
 
 
-def server_status(store: Store, section: str) -> Document:
+def server_status(store: DatabaseStore, section: str) -> Document:
     reply = if_permitted(lambda: store.client.admin.command("serverStatus", **{section: 1}))
     found: Document = (reply or {}).get(section, {})
     return found
@@ -42,9 +43,11 @@ def has_images(store: Store) -> bool:
     return any(it["options"].get("changeStreamPreAndPostImages", {}).get("enabled") for it in found)
 
 
-def storage_stats(store: Store, name: str, database: str | None = None) -> Document | None:
+def storage_stats(store: DatabaseStore, name: str, database: str | None = None) -> Document | None:
     """`count`, `size` and `maxSize`, and `disk` with the indexes, summed over the shards."""
-    collection = store.client[database or store.database.name][name]
+    # The client's own read preference could send this to a secondary, or find none.
+    place = store.client.get_database(database or store.database.name)
+    collection = place.get_collection(name, read_preference=ReadPreference.PRIMARY)
     fields = {it: {"$sum": f"$storageStats.{it}"} for it in ("count", "size", "maxSize")}
     pipeline: list[Document] = [
         {"$collStats": {"storageStats": {}}},
@@ -67,7 +70,7 @@ class Oplog(NamedTuple):
         return self.window_seconds - max(self.newest_second - position // SECOND, 0)
 
 
-def read_oplog(store: Store) -> Oplog | None:
+def read_oplog(store: DatabaseStore) -> Oplog | None:
     """From statistics alone: a user who may read the oplog itself can read every database."""
     ends = server_status(store, "oplog")
     stats = storage_stats(store, "oplog.rs", "local") if "earliestOptime" in ends else None

@@ -4,28 +4,38 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from truetally.core.times import SECOND
+from truetally.mongo.clients import refuse_strict_api
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Document
 from truetally.projector.administration import position
-from truetally.projector.administration.fleet import count_lifecycles, tenant_states
+from truetally.projector.administration.fleet import count_lifecycles, tenant_statuses
+from truetally.projector.administration.problems import (
+    Problem,
+    ownerless_documents,
+    tenant_problems,
+)
+from truetally.projector.administration.rollups import brief, rollup_problems
 from truetally.projector.administration.script import mongosh_line
 from truetally.projector.administration.server import wall_clock
-from truetally.store import lease, schema
+from truetally.store import lease, ledger, schema
 from truetally.store.operations import list_operations
-from truetally.store.store import Store
+from truetally.store.rollups.records import read_rollups
+from truetally.store.store import DatabaseStore, Store
 from truetally.store.switches import read_switches
 
-PENDING = {"pending": {"$gte": ""}}
 
-
-def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
+def read_status(store: DatabaseStore, names: Sequence[str] | None = None) -> Document:
+    """`names` are tenants. Without a catalogue, it lacks the fields that concern one."""
+    refuse_strict_api(store.client)
     leading = run_sync(lease.read_holder(store))
     holder = leading.name if leading else None
     found, place = position.probe_if_permitted(store), position.describe(store)
-    lag = _lag(store, holder, found, place["age_seconds"])
-    projects = list(tenant_states(store, tenants))
-    operations = [
-        it for it in unfinished_operations(store) if tenants is None or it["project"] in tenants
+    lag, rollups = _lag(store, holder, found, place["age_seconds"]), run_sync(read_rollups(store))
+    fields, problems = _of_a_catalogue(store, names) if isinstance(store, Store) else ({}, [])
+    problems = [
+        *_stream_problems(store, leading, found),
+        *problems,
+        *rollup_problems(store, rollups, leading is not None),
     ]
     return {
         "lease_holder": holder,
@@ -33,18 +43,31 @@ def read_status(store: Store, tenants: Sequence[str] | None = None) -> Document:
         "caught_up": found.is_caught_up,
         "oplog_headroom_seconds": place["oplog_headroom_seconds"],
         "position": place,
-        "pending_entries": store.ledger.count_documents(PENDING),
-        "lifecycles": count_lifecycles(projects),
-        "projects": projects,
-        "operations": operations,
-        "problems": [
-            *_setup_problems(store),
-            *_stream_problems(store, leading, found),
-            *_switch_problems(store),
-            *_project_problems(projects),
-            *_operation_problems(operations),
-        ],
+        **fields,
+        "rollups": list(map(brief, rollups)),
+        "problems": [problem.public() for problem in problems],
     }
+
+
+def _of_a_catalogue(store: Store, names: Sequence[str] | None) -> tuple[Document, list[Problem]]:
+    tenants, ownerless = list(tenant_statuses(store, names)), ownerless_documents(store)
+    operations = [
+        it for it in unfinished_operations(store) if names is None or it["project"] in names
+    ]
+    fields = {
+        "pending_entries": run_sync(ledger.count_pending(store)),
+        "lifecycles": count_lifecycles(tenants),
+        "projects": [tenant.public() for tenant in tenants],
+        "ownerless": ownerless.public(),
+        "operations": operations,
+    }
+    return fields, [
+        *_setup_problems(store),
+        *_switch_problems(store),
+        *tenant_problems(store, tenants),
+        *filter(None, [ownerless.problem]),
+        *_operation_problems(operations),
+    ]
 
 
 def unfinished_operations(store: Store) -> list[Document]:
@@ -52,7 +75,7 @@ def unfinished_operations(store: Store) -> list[Document]:
 
 
 def _lag(
-    store: Store, holder: str | None, found: position.Probe, age: float | None
+    store: DatabaseStore, holder: str | None, found: position.Probe, age: float | None
 ) -> float | None:
     """The age of the oldest unfolded change. It is zero only if a projector is seen at work."""
     if found.first_unfolded:
@@ -63,13 +86,9 @@ def _lag(
     return 0.0 if holder and age < patience else age or None
 
 
-def _problem(problem: str, remedy: str, **more: object) -> Document:
-    return {"problem": problem, "remedy": remedy, **more}
-
-
-def _setup_problems(store: Store) -> Iterator[Document]:
+def _setup_problems(store: Store) -> Iterator[Problem]:
     if commands := run_sync(schema.missing_setup(store)):
-        yield _problem(
+        yield Problem(
             f"The set-up lacks {', '.join(map(schema.describe_command, commands))}.",
             "Run `truetally init` as an administrator, or the same in mongosh.",
             mongosh=[mongosh_line(store.database.name, command) for command in commands],
@@ -77,49 +96,34 @@ def _setup_problems(store: Store) -> Iterator[Document]:
 
 
 def _stream_problems(
-    store: Store, holder: lease.Holder | None, found: position.Probe
-) -> Iterator[Document]:
+    store: DatabaseStore, holder: lease.Holder | None, found: position.Probe
+) -> Iterator[Problem]:
     if holder is None:
-        yield _problem("No projector holds the lease.", "Start one with `truetally run`.")
-    elif holder.is_daemon and store.prefix not in holder.catalogues:
-        yield _problem(
+        yield Problem("No projector holds the lease.", "Start one with `truetally run`.")
+    elif holder.is_daemon and isinstance(store, Store) and store.prefix not in holder.catalogues:
+        yield Problem(
             f"The projector that holds the lease lacks the catalogue {store.catalogue.name!r}.",
             "Give `truetally run` every catalogue, by repeating --catalogue.",
         )
     if found.obstacle not in (None, "no-position"):
-        yield _problem(
+        command = "token reset" if isinstance(store, Store) else "rollup audit NAME"
+        yield Problem(
             position.OBSTACLES.get(found.obstacle, found.obstacle),
-            "A projector recounts by itself. To do it now, run `truetally token reset`.",
+            f"A projector recounts by itself. To do it now, run `truetally {command}`.",
         )
 
 
-def _switch_problems(store: Store) -> Iterator[Document]:
+def _switch_problems(store: Store) -> Iterator[Problem]:
     for name, is_on in run_sync(read_switches(store)).values.items():
         if not is_on and name.partition(":")[0] in ("serve", "write"):
-            yield _problem(f"The switch {name} is off.", f"Run `truetally switch {name} on`.")
+            yield Problem(f"The switch {name} is off.", f"Run `truetally switch {name} on`.")
 
 
-def _project_problems(projects: list[Document]) -> Iterator[Document]:
-    remedies = {
-        "unclassified": (
-            "Documents that cannot be classified",
-            "Correct them. `truetally query PROJECT METRIC@SCOPE --json` lists examples.",
-        ),
-        "invalid-settings": (
-            "Settings that cannot be read",
-            "Correct them. `truetally query PROJECT` names the fault.",
-        ),
-    }
-    for cause, (problem, remedy) in remedies.items():
-        if count := sum(project["cause"] == cause for project in projects):
-            yield _problem(f"{problem} make {count} of the projects Incompatible.", remedy)
-
-
-def _operation_problems(operations: list[Document]) -> Iterator[Document]:
+def _operation_problems(operations: list[Document]) -> Iterator[Problem]:
     for operation in operations:
         if operation["abandoned"]:
             key = shlex.quote(operation["id"])
-            yield _problem(
+            yield Problem(
                 f"The {operation['kind']} {key} is abandoned.",
                 f"Run `truetally operations resume {key}`, or `abort`.",
             )

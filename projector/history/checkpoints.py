@@ -34,7 +34,7 @@ _FOLD_WAIT_SECONDS = 10.0
 def request_checkpoint(leader: Leader, tenant: str, trigger: str) -> None:
     """Returns at once, so that the next tenant's repair does not wait. Requests coalesce."""
     leader.transact(
-        lambda it: run_sync(revisions.request_checkpoints(leader.store, it, [tenant], trigger))
+        lambda it: run_sync(revisions.request_checkpoint(leader.store, it, tenant, trigger))
     )
     leader.needs_checkpoints.set()
 

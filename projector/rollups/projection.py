@@ -1,4 +1,4 @@
-"""Rollups as the daemon keeps them: one projection for each build, and the chores around them."""
+"""Rollups as the daemon keeps them: one projection for each build, and the tasks around them."""
 
 import logging
 import threading
@@ -12,7 +12,7 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Session
 from truetally.mongo.watches import Watch
 from truetally.projector.folder import Reopen
-from truetally.projector.projection import Chore, Projection, StartOver, TooManyRows, Write
+from truetally.projector.projection import PeriodicTask, Projection, StartOver, TooManyRows, Write
 from truetally.projector.rollups.audits import schedule_audits
 from truetally.projector.rollups.building import Builder
 from truetally.projector.rollups.sources import obstacle
@@ -43,15 +43,17 @@ class Rollups:
         self._has_work.set()
         return [RollupProjection(self._term, it, self._has_work) for it in builds]
 
-    def chores(self, only_job: str | None) -> Sequence[Chore]:
+    def tasks(self, only_job: str | None) -> Sequence[PeriodicTask]:
         """A command's job is the id of the build that it waits for."""
         config = self._term.store.config
         builder = Builder(self._term, only_job)
-        builds = Chore("rollup builds", 3 * config.lease_seconds, builder.run, self._has_work)
+        builds = PeriodicTask(
+            "rollup builds", 3 * config.lease_seconds, builder.run, self._has_work
+        )
         if only_job:
             return [builds]
         pause = min(60, config.audit_hours * 3600)
-        return [builds, Chore("rollup audits", pause, partial(schedule_audits, self._term))]
+        return [builds, PeriodicTask("rollup audits", pause, partial(schedule_audits, self._term))]
 
 
 class RollupProjection:

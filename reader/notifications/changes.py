@@ -7,8 +7,9 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.errors import InvalidSettings, StatisticsUnavailable
 from truetally.core.keys import encode_partition
 from truetally.core.times import ClusterTime, from_timestamp
-from truetally.mongo.queries import Document, read_at
+from truetally.mongo.queries import Document
 from truetally.reader.tenant_snapshot import TenantSnapshot
+from truetally.store import ledger
 from truetally.store.activity import TenantUpdate
 from truetally.store.controls import Controls, read_controls
 from truetally.store.store import Store
@@ -86,13 +87,8 @@ class Marks(NamedTuple):
 
     @classmethod
     async def read(cls, store: Store, tenant: str, at: ClusterTime) -> "Marks":
-        recent: list[Document] = [
-            {"$match": {"tenants": tenant}},
-            {"$sort": {"recorded_at": -1}},
-            {"$limit": _RECENT_ENTRIES},
-            {"$project": {"partition": 1, "is_idle": {"$eq": ["$moves", []]}}},
-        ]
-        return cls(await read_controls(store, tenant, at), await read_at(store.ledger, recent, at))
+        entries = await ledger.latest_marks(store, tenant, _RECENT_ENTRIES, at)
+        return cls(await read_controls(store, tenant, at), entries)
 
     def changed_key(self, earlier: "Marks", told_through: ClusterTime) -> str | None:
         """Never a family: a poll knows no change's own time, so it could not be resumed from."""

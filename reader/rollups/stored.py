@@ -9,7 +9,6 @@ from truetally.reader.rollups.tails import Tail
 from truetally.rollup import ranking
 from truetally.rollup.answering import Answering
 from truetally.rollup.matching import Plan
-from truetally.source.rollups.reads import read_raw
 from truetally.store.rollups import rows
 from truetally.store.store import DatabaseStore
 
@@ -21,7 +20,7 @@ async def run_stored(store: DatabaseStore, tail: Tail, plan: Plan) -> bytes:
     answering = Answering(tail.rollup.layout, plan, tail.overlay)
     try:
         pipeline = answering.pipeline(await _best_rows(store, tail, plan, answering))
-        documents = await read_raw(rows.rows_of(store, tail.rollup), pipeline, tail.read_at)
+        documents = await rows.aggregate(store, tail.rollup, pipeline, tail.read_at)
     except (OperationFailure, DocumentTooLarge) as error:
         if isinstance(error, OperationFailure) and not is_rejection(error):
             raise

@@ -89,6 +89,13 @@ async def highest_ranks(
     return [it["rank"] for it in await read_raw(rows_of(store, rollup), stages, at) if "rank" in it]
 
 
+async def aggregate(
+    store: DatabaseStore, rollup: Rollup, pipeline: list[Document], at: ClusterTime
+) -> list[Any]:
+    """Raw documents, from a pipeline that answers a question."""
+    return await read_raw(rows_of(store, rollup), pipeline, at)
+
+
 async def in_order(store: DatabaseStore, rollup: Rollup, at: ClusterTime) -> AsyncIterator[Any]:
     async for batch in raw_batches(rows_of(store, rollup), [{"$sort": {"_id": 1}}], at):
         for row in batch:

@@ -110,7 +110,7 @@ def test_lag_rises_while_the_stream_is_blocked(world):
             eventually(lambda: projector.health.lag_seconds > 1)
 
 
-def test_a_failing_chore_stays_reported_while_the_stream_is_healthy(world):
+def test_a_failing_task_stays_reported_while_the_stream_is_healthy(world):
     world.add_project(studies=1)
     projector = Projector(*Tap(world).parts)
     with projector.running():

@@ -178,6 +178,36 @@ def test_the_roles_serve_a_sharded_cluster(tmp_path):
             assert world.check(reader=blind).read_source == "AuthoritativeFallback"
 
 
+def test_rollups_are_built_kept_and_read_under_their_roles(site):
+    orders, pipeline = site.world.database.orders, [{"$group": {"_id": "$k", "n": {"$sum": 1}}}]
+    orders.insert_many({"k": number % 2} for number in range(50))
+    builder = site.parts("projector", "rollups")[0]
+    Admin(builder).create_rollup("by-k", "orders", pipeline)
+    with Projector(builder).running() as daemon, Reader(site.parts("reader")[0]) as reader:
+        orders.insert_one({"k": 2})
+        assert Admin(builder).audit_rollup("by-k")["outcome"] == "InParity"
+        answer = reader.aggregate("orders", pipeline)
+        assert (answer.read_source, len(answer), daemon.trouble) == ("Materialized", 3, None)
+    assert site.cli(site.user("projector", "rollups"), "doctor")["ok"]
+    checks = site.cli(site.user("projector"), "doctor", exit_code=1)["checks"]
+    [remedy] = [it["remedy"] for it in checks if it["result"] == "finding"]
+    assert site.plan["roles"]["rollups"] in remedy
+    Admin(builder).drop_rollup("by-k")
+
+
+def test_the_projector_role_upgrades_the_first_format(site):
+    world, store = site.world, site.world.store
+    world.admin.enable("p1")
+    store.control.update_one({"_id": "format"}, {"$set": {"version": 1}})
+    store.control.insert_one({"_id": "position", "time": world.position()})
+    store.projector.drop()
+    world.studies.drop_indexes()
+    world.raw_vote("p1-0")
+    with Projector(*site.parts("projector")).running(), Reader(*site.parts("reader")) as reader:
+        world.await_stored(reader=reader)
+    assert site.cli(site.user("projector"), "doctor")["ok"]
+
+
 def test_a_standby_ends_the_transaction_that_its_leader_stalled_in(site):
     world, projector = site.world, site.parts("projector")
     Admin(*projector).enable("p1")
@@ -269,6 +299,8 @@ def test_doctor_names_what_a_user_lacks(site):
     assert site.plan["roles"]["projector"] in privileges(reader, exit_code=1)["remedy"]
     blind = site.user("reader", without=({"db": site.name, "collection": ""}, "changeStream"))
     assert "changeStream on" in privileges(blind, "--role", "reader", exit_code=1)["detail"]
+    hosted = site.user("reader", without=({"cluster": True}, "replSetGetConfig"))
+    assert "do without" in privileges(hosted, "--role", "reader", exit_code=0)["detail"]
     assert privileges(site.world.uri, exit_code=0)["result"] == "ok"
     nobody = f"mongodb://{site.server.address}/{site.name}?{site.server.tls}"
     assert "No user" in privileges(nobody, exit_code=1)["detail"]

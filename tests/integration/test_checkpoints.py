@@ -94,6 +94,26 @@ def test_one_daily_is_taken_for_each_changed_project_and_none_for_the_others(mak
     assert triggers(world, "idle") == triggers(world, "deleted") == ["backfill"]
 
 
+@pytest.mark.parametrize("switch", ["write", "write:project-screening"])
+def test_dailies_go_on_from_the_live_count_while_nothing_is_folded(enabled, switch):
+    world, start = enabled, datetime.now(UTC)
+    world.admin.set_switch(switch, False)
+    world.add_project("never-built", studies=1)
+    with leading(world) as leader:
+        sweep = Sweep(leader)
+        for day in (1, 2):
+            world.raw_vote(f"p1-{day}")
+            sweep(start + day * DAY)
+        sweep(start + 3 * DAY)
+    items = world.reader.history("p1", SCREENING, caller=SYSTEM).items
+    assert [(it.trigger, it[SCREENING]["started"]) for it in items] == [
+        ("daily", 2),
+        ("daily", 1),
+        ("backfill", 0),
+    ]
+    assert triggers(world, "never-built")
+
+
 def test_none_is_taken_during_a_rewrite_and_the_daily_is_tried_again(enabled):
     world = enabled
     world.raw_vote("p1-0")

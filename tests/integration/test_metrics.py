@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.world import eventually, vote
 from truetally.cli.local.process import free_port
 from truetally.mongo.driver import run_sync
-from truetally.projector.administration.bounds import BOUNDS
-from truetally.projector.administration.gauges import GAUGES, DatabaseGauges
+from truetally.projector.administration.gauges import GAUGES, ROLLUP_GAUGES, DatabaseGauges
 from truetally.projector.health import Health
 from truetally.store import schema
+from truetally.store.bounds import BOUNDS
 from truetally.store.operations import open_fence
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -48,7 +48,12 @@ def exported():
         for module in walk_packages(package.__path__, package.__name__ + "."):
             import_module(module.name)
     kinds = {it.name: it.type for it in REGISTRY.collect() if it.name.startswith("truetally_")}
-    kinds.update({f"truetally_{name}": "gauge" for name in (*GAUGES, "leader", "lag_seconds")})
+    kinds.update(
+        {
+            f"truetally_{name}": "gauge"
+            for name in (*GAUGES, *ROLLUP_GAUGES, "leader", "lag_seconds")
+        }
+    )
     return [[name + suffix for suffix in SUFFIXES[kind]] for name, kind in kinds.items()]
 
 
@@ -83,7 +88,7 @@ def measure(world):
     def measure():
         health = Health(30)
         health.is_leader = True
-        gauges = DatabaseGauges([world.store], health)
+        gauges = DatabaseGauges(world.store, [world.store], health)
         gauges.measure_what_is_due()
         return samples(gauges.collect())
 

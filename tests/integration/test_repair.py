@@ -59,7 +59,7 @@ def test_backfill_skips_what_is_current(world):
 
 
 def test_a_fleet_backfill_shows_progress_can_be_cancelled_and_resumes(make_world):
-    world = make_world(backfills_per_second=4)
+    world = make_world(backfills_per_second=4, backfill_tenants=2)
     for number in range(8):
         world.add_project(f"p{number}", studies=1, enable=False)
     with world.projector():

@@ -18,7 +18,7 @@ def page_ids(world):
 
 @contextmanager
 def leading(world):
-    """The lease with no chores, so that a test decides what runs and on which day."""
+    """The lease with no tasks, so that a test decides what runs and on which day."""
     leader = eventually(lambda: Leader.elect(world.store, "test"))
     try:
         yield leader

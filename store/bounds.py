@@ -5,6 +5,7 @@ from typing import NamedTuple
 from truetally.mongo.queries import Document
 from truetally.store.config import Config
 from truetally.store.schema import INDEXES
+from truetally.store.store import Store
 
 _DAY = 24 * 3600
 
@@ -31,8 +32,8 @@ _BYTES = {"$bsonSize": "$$ROOT"}
 
 BOUNDS = {
     "control": Bound("A fixed set of documents"),
-    "tenants": Bound("One document a project"),
-    "revisions": Bound("One document a project"),
+    "tenants": Bound("One document a tenant"),
+    "revisions": Bound("One document a tenant"),
     "rows": Bound(
         "One document for each scope and partition that has counts; emptied rows are deleted",
         (
@@ -44,7 +45,7 @@ BOUNDS = {
         ),
     ),
     "ledger": Bound(
-        "Receipts by age and by number a project",
+        "Receipts by age and by number a tenant",
         (
             Ceiling("max_receipts", _count_by("tenants")),
             Ceiling(
@@ -57,7 +58,7 @@ BOUNDS = {
     "operations": Bound("Finished operations expire"),
     "mismatches": Bound("Evidence expires"),
     "checkpoints": Bound(
-        "Thinned by age, and limited in number a project",
+        "Thinned by age, and limited in number a tenant",
         (
             Ceiling("max_checkpoints", [_NOT_COMPACTED, *_count_by("tenant")]),
             Ceiling("max_checkpoint_bytes", [_NOT_COMPACTED, {"$project": {"size": "$bytes"}}]),
@@ -73,3 +74,9 @@ def retention_seconds(name: str, config: Config) -> float | None:
         return config.receipt_days * _DAY
     expiries = (it["expireAfterSeconds"] for it in INDEXES[name] if "expireAfterSeconds" in it)
     return next(expiries, None)
+
+
+def most_used(store: Store, name: str, ceiling: Ceiling) -> int:
+    """The most that any tenant or row of the collection uses of the ceiling."""
+    largest = {"$group": {"_id": None, "size": {"$max": "$size"}}}
+    return int(next(store.own(name).aggregate([*ceiling.sizes, largest]), {}).get("size") or 0)
