@@ -7,13 +7,10 @@ documents that are still exactly as they were loaded.
 
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from bson import ObjectId
-from bson.errors import InvalidId
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import BulkWriteError
 
@@ -22,6 +19,7 @@ from truetally.core.footprint import CODEC
 from truetally.core.keys import spell
 from truetally.hook.operations.batches import BY_ID, owned_by, with_ids
 from truetally.hook.operations.import_input import NewDocument, checked_input, exists
+from truetally.hook.operations.partitions import spelled_alike
 from truetally.hook.operations.procedure import Procedure
 from truetally.hook.operations.worker import Worker
 from truetally.mongo.failures import Code
@@ -85,8 +83,8 @@ class Import(Procedure):
 
 def _with_kept(record: Document, kept: int) -> Document:
     message = (
-        f"{record['error']['message']} Another program wrote to {kept:,} of the import's "
-        f"documents, so those stay, and count, as {spell(record['partition'])!r:.80}."
+        f"{record['error']['message']} {kept:,} of the import's documents may hold another "
+        f"program's writes, so those stay, and count, as {spell(record['partition'])!r:.80}."
     )
     return {**record["error"], "message": message, "kept": kept}
 
@@ -100,23 +98,12 @@ def require_new_partition(store: Store, record: Document, session: Session = Non
         )
     if partition is None or isinstance(partition, list | dict):
         raise InvalidCommand(f"{partition!r:.80} cannot be a {path}. Give a text or an id.")
-    alike = {**owned_by(store, record), path: {"$in": _spelled_alike(partition)}}
+    alike = {**owned_by(store, record), path: {"$in": spelled_alike([partition])}}
     if store.source.find_one(alike, {"_id": 1}, collation=SIMPLE, session=session):
         raise DocumentExists(
-            f"The project has documents with the {path} {spell(partition)!r:.80}. "
+            f"There are documents with the {path} {spell(partition)!r:.80}. "
             "An import needs a new one: name another, or to repeat a file pass --again."
         )
-
-
-def _spelled_alike(partition: Any) -> list[Any]:
-    """Partitions are hidden by their spelling, so hiding "7" would hide 7 as well."""
-    text = spell(partition)
-    values = [partition, text]
-    with suppress(InvalidId):
-        values.append(ObjectId(text))
-    if text.removeprefix("-").isdecimal() and len(text) < 19:
-        values.append(int(text))
-    return values
 
 
 def stage(worker: Worker, documents: Iterable[Mapping[str, Any]]) -> None:

@@ -48,7 +48,8 @@ def delete_search(
     for other in others:
         if (other["kind"], other["partition"]) == (SEARCH_IMPORT, search_id):
             ended = operations.abort(other["id"])
-            if ended["state"] == "aborted":
+            # Studies that others wrote to outlive the import, and are deleted like any others.
+            if ended["state"] == "aborted" and "kept" not in ended["error"]:
                 return ended
     if others:
         # A misspelt id must cancel nothing.

@@ -194,6 +194,16 @@ def test_an_aborted_import_keeps_the_studies_that_others_wrote_to(make_world, tm
         assert total(world) == 9
 
 
+def test_deleting_a_search_also_hides_what_its_cancelled_import_kept(make_world, tmp_path):
+    world = make_world(batch_documents=2)
+    world.add_project()
+    operations, path = operations_of(world), upload(tmp_path, rows=7)
+    assert crashed(4, lambda: import_search(operations, "p1", path, search_id="new"))
+    world.raw_vote(world.studies.find_one({"title": "Study 3"})["_id"], "m3")
+    assert world.cli_json("search", "delete", "p1", "new")["documents"] == 1
+    assert total(world) == 0
+
+
 def test_a_library_import_that_mongodb_refuses_erases_no_other_write(make_world):
     world = make_world(batch_documents=2)
     world.add_project(enable=False)

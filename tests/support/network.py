@@ -1,12 +1,12 @@
 """A replica set whose members talk through loopback proxies, so that one can be cut off."""
 
+import re
 import select
 import socket
 import socketserver
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
-import psutil
 from pymongo import MongoClient
 
 from tests.support import servers
@@ -30,26 +30,26 @@ class Proxy(socketserver.ThreadingTCPServer):
 
 class _Relay(socketserver.BaseRequestHandler):
     def handle(self):
-        proxy, checked = self.server, None
+        proxy, sender = self.server, None
         with suppress(OSError), socket.create_connection((HOST, proxy.member.port)) as member:
             other = {member: self.request, self.request: member}
             for end in other:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 ready = select.select(list(other), [], [])[0]
-                if checked is not proxy.barred:
-                    checked = proxy.barred
-                    if any(_uses_port(it, self.client_address[1]) for it in checked):
-                        return
                 for end in ready:
                     if not (data := end.recv(1 << 16)):
+                        return
+                    sender = sender or _sender(data)
+                    if any(it.port == sender for it in proxy.barred):
                         return
                     other[end].sendall(data)
 
 
-def _uses_port(member, port):
-    process = psutil.Process(int((member.folder / "server.pid").read_text()))
-    return any(it.laddr.port == port for it in process.net_connections("tcp4"))
+def _sender(handshake):
+    """The port of the member that opened the connection, or -1 for a client."""
+    found = re.search(rb"hostInfo\0.{4}[^\0]*:(\d+)\0", handshake, re.DOTALL)
+    return int(found[1]) if found else -1
 
 
 class Network:
