@@ -9,8 +9,9 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import copy_context
+from queue import Empty, SimpleQueue
 from types import CoroutineType
 from typing import Any, TypeVar
 
@@ -19,6 +20,8 @@ from pymongo.collection import Collection
 T = TypeVar("T")
 Gate = AbstractAsyncContextManager[None]
 Background = threading.Thread | asyncio.Task[None]
+
+_ABANDONED_CHECK_SECONDS = 1.0
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -58,15 +61,43 @@ class GateAbandoned(Exception):
 
 
 class _ThreadGate:
+    """A signal handler's exception can come between taking a place and giving it back."""
+
     def __init__(self, places: int, is_abandoned: Callable[[], bool]) -> None:
-        self._places = threading.Lock() if places == 1 else threading.Semaphore(places)
+        # Unlike a semaphore, it has no inner lock that such an exception could leave held.
+        self._places: SimpleQueue[None] = SimpleQueue()
+        self._is_abandoned = is_abandoned
+        for _ in range(places):
+            self._places.put(None)
+
+    async def __aenter__(self) -> None:
+        while True:
+            try:
+                return self._places.get(timeout=_ABANDONED_CHECK_SECONDS)
+            except Empty:
+                if self._is_abandoned():
+                    raise GateAbandoned from None
+
+    async def __aexit__(self, *error: object) -> None:
+        self._places.put(None)
+
+
+class _TaskGate:
+    """The same for tasks, in which a handler's exception is raised too."""
+
+    def __init__(self, places: int, is_abandoned: Callable[[], bool]) -> None:
+        self._places = asyncio.Semaphore(places)
         self._is_abandoned = is_abandoned
 
     async def __aenter__(self) -> None:
-        # A signal handler's exception can come between an acquire and its release.
-        while not self._places.acquire(timeout=1):
+        while self._places.locked():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ABANDONED_CHECK_SECONDS):
+                    await self._places.acquire()
+                return
             if self._is_abandoned():
                 raise GateAbandoned
+        await self._places.acquire()
 
     async def __aexit__(self, *error: object) -> None:
         self._places.release()
@@ -81,7 +112,7 @@ class Driver:
         return cls(isinstance(collection, Collection))
 
     def gate(self, places: int = 1, is_abandoned: Callable[[], bool] = lambda: False) -> Gate:
-        return _ThreadGate(places, is_abandoned) if self.blocking else asyncio.Semaphore(places)
+        return (_ThreadGate if self.blocking else _TaskGate)(places, is_abandoned)
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Background:
         if not self.blocking:
