@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from truetally.core.access import Access, token_names_tenant
+from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue, InvalidCommand, InvalidSelection
 from truetally.core.family import Family, View, check_name
 from truetally.core.fingerprint import Fingerprints

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue
 from truetally.core.footprint import Tree, tree_of
 from truetally.core.keys import Key, encode_row

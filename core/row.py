@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
+from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue
 from truetally.core.keys import Key, decode_key, encode_key
 

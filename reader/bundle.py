@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from truetally.core.caching import cached_property
 from truetally.core.errors import StatisticsResponseCapacityExceeded
 from truetally.core.keys import digest, to_json
 from truetally.core.lifecycle import FallbackReason

@@ -1,11 +1,12 @@
 """Reads the fields of a project document. Each refusal is a ValueError that names the field."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, TypeAdapter, ValidationError
 
+from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidSettings
 from truetally.core.footprint import plain_number
 

@@ -1,12 +1,12 @@
 """A project's settings, and the screening rule that they set."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, InstanceOf, StrictBool, StrictStr
 
 from truetally.core import scope_of
+from truetally.core.caching import cached_property
 from truetally.review.fields import Array, Entries, Fields, Ids, Integer, Positive, Whole
 
 ROLES = ("reviewer", "admin", "owner")
