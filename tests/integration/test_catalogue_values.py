@@ -4,14 +4,17 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import httpx
 import pytest
 from bson import DBRef, Decimal128
+from pymongo import MongoClient
 
 from truetally.cli.local.process import free_port
 from truetally.cli.testing import check_catalogue
 from truetally.core import Catalogue, Count, Family, Settings, Tenant, View, errors
+from truetally.hook import Hook
 from truetally.projector import Admin, Projector
 from truetally.projector.endpoints import serve_endpoints
 from truetally.reader import SYSTEM, Reader
@@ -113,6 +116,21 @@ def test_a_tenant_inside_a_dbref_is_counted_once_however_often_it_changes(databa
                 {"groups": [[value, 1]]},
             )
     assert admin.audit("a")["families"]["f"]["result"] == "InParity"
+
+
+@pytest.mark.parametrize("representation", ["csharpLegacy", "javaLegacy", "pythonLegacy"])
+def test_a_legacy_uuid_names_the_same_tenant_for_its_writer_and_for_us(uri, representation):
+    shop, tenant = uuid4(), Tenant("shop", UUID, uuid_representation=representation)
+    declared = Catalogue("c", collection="c", tenant=tenant, families=catalogue().stored)
+    with MongoClient(uri, uuidRepresentation=representation) as client:
+        database = client.get_default_database()
+        Admin(database, declared).init()
+        database.c.insert_one({"shop": shop, "v": 7})
+        Admin(database, declared).enable(shop)
+        Hook(database, declared).insert({"shop": shop, "v": 7})
+        with Reader(database, declared) as reader:
+            bundle = reader.query(str(shop), caller=SYSTEM)
+    assert (bundle.read_source, bundle["f@all"]) == ("Materialized", {"groups": [[7, 2]]})
 
 
 def test_a_view_that_returns_a_list_is_told_what_to_return(ask):
