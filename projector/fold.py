@@ -23,6 +23,8 @@ from truetally.store.tenants import OVER_CAPACITY, TenantState
 from truetally.store.unclassified import note_leads
 
 _TOO_LARGE = "transaction-too-large"
+_ROWS_PER_EVENT = 2
+_BACKLOG_FACTOR = 10
 
 
 class Fold:
@@ -45,7 +47,7 @@ class Fold:
             return
         states = self._states(session)
         rows = {row: it for row, it in self._rows.items() if _is_folded(states, *row[:2])}
-        if len(rows) > store.config.max_fold_rows:
+        if len(rows) > self._max_rows():
             raise TooManyRows
         applied = run_sync(add_to_rows(store, session, rows))
         for tenant, family in applied.damaged:
@@ -66,6 +68,11 @@ class Fold:
         self._write_common(session)
         self._states(session)
         self._invalidate(session, self._tenants, _TOO_LARGE, None)
+
+    def _max_rows(self) -> int:
+        """A backlog may write more, since each half of it would write nearly the same rows."""
+        usual = self._store.config.max_fold_rows
+        return min(max(usual, _ROWS_PER_EVENT * len(self._span.events)), _BACKLOG_FACTOR * usual)
 
     def _is_unwieldy(self) -> bool:
         return max(len(self._entries), len(self._tenants)) > self._store.config.max_fold_rows

@@ -9,6 +9,7 @@ from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import LeaseLost
 from truetally.mongo.driver import run_sync
 from truetally.projector.fold import Fold
+from truetally.projector.projection import TooManyRows
 from truetally.store import jobs
 
 
@@ -112,7 +113,7 @@ def test_a_row_over_its_ceiling_makes_its_family_and_dependants_live(make_world)
 def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     make_world, monkeypatch, stop_after
 ):
-    world, names = make_world(max_fold_rows=16), ["p1", "p2", "p3", "p4"]
+    world, names = make_world(), ["p1", "p2", "p3", "p4"]
     for name in names:
         world.add_project(name, studies=45)
     world.studies.update_many({}, {"$push": {"screenings": vote("m1", "include")}})
@@ -120,13 +121,15 @@ def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     world.hook.update("p2-0", {"$set": {"project_id": "p3"}})
     parts, write = [], Fold.write
 
-    def interrupted(*arguments):
-        parts.append(arguments)
+    def interrupted(fold, session):
+        if len(fold._span.events) > 50:
+            raise TooManyRows
+        parts.append(fold)
         if len(parts) - 1 == stop_after:
             for name in names:
                 world.stored(name, reader=world.new_reader())
             raise LeaseLost("stopped between two parts")
-        write(*arguments)
+        write(fold, session)
 
     monkeypatch.setattr(Fold, "write", interrupted)
     with world.projector():
