@@ -94,6 +94,7 @@ def _events_per_second(database, store) -> float:
         events = database.studies.update_many({"project_id": "p1"}, update, session=session)
         written = from_timestamp(session.operation_time)
     started = time.perf_counter()
-    with Projector(database, CATALOGUE).running():
+    # Folding is what is measured, so the projector may not recount instead.
+    with Projector(database, CATALOGUE, Config(min_skip_events=1 << 60)).running():
         until(lambda: run_sync(read_position(store)).times[store.prefix] >= written)
         return events.modified_count / (time.perf_counter() - started)

@@ -1,6 +1,7 @@
 """Runs the families' classifiers, once per distinct footprint."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import bson
@@ -121,6 +122,8 @@ class Classifier:
             try:
                 fields = self._convert(fields)
             except Exception as error:  # one document must never stop the stream
+                if not _fails_again(partial(self._convert, fields), error):
+                    raise
                 self.has_failed = True
                 return (_unclassified(error),) * len(self.names)
         pieces = {root: _exact(value) for root, value in fields.items()}
@@ -153,8 +156,7 @@ def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
     try:
         return _classified(family, fields)
     except Exception as error:  # one document must never stop the stream
-        # A signal handler's exception is not the document's fault, and will not come again.
-        if not _fails_again(family, untouched, type(error)):
+        if not _fails_again(partial(_classified, family, untouched), error):
             raise
         return _unclassified(error)
 
@@ -163,10 +165,11 @@ def _unclassified(error: Exception) -> Outcome:
     return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
 
 
-def _fails_again(family: Family, fields: dict[str, Any], kind: type[Exception]) -> bool:
+def _fails_again(work: Callable[[], object], error: Exception) -> bool:
+    """A signal handler's exception is not the document's fault, and will not come again."""
     try:
-        _classified(family, fields)
-    except kind:
+        work()
+    except type(error):
         return True
     return False
 

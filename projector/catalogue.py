@@ -23,11 +23,16 @@ from truetally.projector.repairs import Repairs, run_scheduled_audits
 from truetally.projector.retention import reclaim_receipts
 from truetally.projector.setup_restorer import SetupRestorer
 from truetally.projector.sweeps import Sweeps
-from truetally.store import control, ledger, revisions, schema
+from truetally.store import control, ledger, revisions, schema, tenants
 from truetally.store.activity import break_in, catalogue_watches
 from truetally.store.identity import catalogue_identity, same_identity
 from truetally.store.samples import rebuild_differing
 from truetally.store.upgrade import upgrade
+
+# Folding one changed document costs about as much as recounting this many.
+_DOCUMENTS_PER_CHANGE = 3
+# A tenant's reconcile has a fixed cost of about this many changes.
+_CHANGES_PER_TENANT = 300
 
 
 class CatalogueProjection:
@@ -137,10 +142,23 @@ class CatalogueProjection:
                 raise
 
     def prepare(self, span: Span) -> Write:
+        if self._is_cheaper_to_recount(span):
+            raise StartOver("backlog")
         return self._fold(span).write
 
     def give_up(self, span: Span) -> Write:
         return self._fold(span).give_up
+
+    def _is_cheaper_to_recount(self, span: Span) -> bool:
+        store = self._store
+        histories = span.histories(store.source.name).values()
+        # An inserted document is read once, as in a recount.
+        changed = sum(events[0].operation != "insert" for events in histories)
+        if changed < store.config.min_skip_events:
+            return False
+        documents = store.source.estimated_document_count()
+        fixed = _CHANGES_PER_TENANT * run_sync(tenants.estimated_count(store))
+        return changed >= documents // _DOCUMENTS_PER_CHANGE + fixed
 
     def _fold(self, span: Span) -> Fold:
         if cause := break_in(self._store, span):

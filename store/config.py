@@ -43,6 +43,7 @@ class Config(BaseSettings):
     max_fold_events: PositiveInt = 200_000
     max_fold_bytes: PositiveInt = 128 * MIB
     max_fold_rows: PositiveInt = 20_000
+    min_skip_events: PositiveInt = 10_000
     max_recount_documents: PositiveInt = 250_000
     max_row_buckets: PositiveInt = 50_000
     max_row_bytes: PositiveInt = 8 * MIB

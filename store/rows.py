@@ -161,9 +161,22 @@ async def delete_staged(store: Store, session: Session, tenant: str) -> bool:
 
 async def add_to_rows(store: Store, session: Session, deltas: Mapping[RowId, Buckets]) -> Applied:
     """Only the lease holder calls this. Reading first keeps the ceilings exact."""
-    ids = {document_id(row): row for row in deltas}
-    stored = {it["_id"]: it for it in await _find(store, session, list(ids))}
-    applied = Applied(set(), set())
+    applied, rows = Applied(set(), set()), sorted(deltas)
+    for start in range(0, len(rows), _IDS_PER_FIND):
+        ids = {document_id(row): row for row in rows[start : start + _IDS_PER_FIND]}
+        await _add_to_some(store, session, ids, deltas, applied)
+    return applied
+
+
+async def _add_to_some(
+    store: Store,
+    session: Session,
+    ids: Mapping[str, RowId],
+    deltas: Mapping[RowId, Buckets],
+    applied: Applied,
+) -> None:
+    found = store.rows.find({"_id": {"$in": list(ids)}}, batch_size=1 << 20, session=session)
+    stored = {it["_id"]: it for it in await listed(found)}
     writes: list[Any] = []
     for key, row in ids.items():
         buckets, whole = buckets_of(stored.get(key))
@@ -183,15 +196,6 @@ async def add_to_rows(store: Store, session: Session, deltas: Mapping[RowId, Buc
             writes.append(UpdateOne(selector, _patch(buckets, deltas[row])))
     if writes:
         await maybe_await(store.rows.bulk_write(writes, ordered=False, session=session))
-    return applied
-
-
-async def _find(store: Store, session: Session, ids: list[str]) -> Iterable[Document]:
-    found = []
-    for start in range(0, len(ids), _IDS_PER_FIND):
-        selector = {"_id": {"$in": ids[start : start + _IDS_PER_FIND]}}
-        found += await listed(store.rows.find(selector, batch_size=1 << 20, session=session))
-    return found
 
 
 def _patch(buckets: Buckets, moved: Iterable[str]) -> Document:

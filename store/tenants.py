@@ -155,6 +155,10 @@ async def count_fences(store: Store) -> int:
     return sum(len(it["fences"]) for it in fenced)
 
 
+async def estimated_count(store: Store) -> int:
+    return int(await maybe_await(store.tenants.estimated_document_count()))
+
+
 async def read_allowlist(store: Store) -> dict[str, bool]:
     entries = {"_id": {"$type": "string"}, "allowed": {"$type": "bool"}}
     found = await listed(store.tenants.find(entries, {"allowed": 1}))

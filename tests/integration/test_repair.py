@@ -138,3 +138,15 @@ def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     for name in names:
         world.stored(name, reader=world.new_reader(writers="declared"))
         assert results(world.admin.audit(name)) == {"InParity"}
+
+
+def test_a_large_backlog_of_updates_is_recounted_rather_than_folded(make_world):
+    world = make_world(min_skip_events=100)
+    world.add_project(studies=1_000)
+    world.hook.update("p1-0", {"$set": {"search_id": "x2"}})
+    world.studies.update_many({}, {"$set": {"screenings": [vote("m1", "include")]}})
+    with world.projector():
+        world.await_fold()
+        assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 1_000
+        world.await_stored(selections=[SCREENING], reader=world.new_reader(writers="declared"))
+    assert world.store.control.find_one({"_id": "build"})["cause"] == "backlog"
