@@ -11,6 +11,10 @@ from benchmarks.harness import Bench, server
 
 # name: module:function
 SUITES = {
+    "rollups-small": "rollups:at_ten_thousand",
+    "rollups": "rollups:at_a_million",
+    "rollups-large": "rollups:at_ten_million",
+    "rollups-backlog": "rollups:catching_up",
     "reads": "reads:against_facet",
     "scale": "reads:at_scale",
     "http": "sidecar:requests",

@@ -5,10 +5,12 @@ another when the rows are current.
 """
 
 import gc
+import itertools
 import os
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -29,12 +31,12 @@ class Sink:
 
     def __init__(self, store: Store, expected: int) -> None:
         self._store = store
-        self._expected = expected
+        self.expected = expected
         self._changes: list[Change] = []
 
     def add(self, before: Any, after: Any) -> None:
         self._changes.append(Change(0, image_of(CATALOGUE, before), image_of(CATALOGUE, after)))
-        if len(self._changes) == self._expected:
+        if len(self._changes) == self.expected:
             rows = Deltas(Classifier(CATALOGUE)).record(self._changes).stored()
             with self._store.client.start_session() as session:
                 session.with_transaction(lambda it: run_sync(add_to_rows(self._store, it, rows)))
@@ -54,6 +56,28 @@ def watch(store: Store, sink: Sink) -> None:
 
 
 def debezium(store: Store, sink: Sink) -> None:
+    def add(event: Any) -> None:
+        sink.add(orjson.loads(event["before"]), orjson.loads(event["after"]))
+
+    images = {
+        "capture.mode": "change_streams_update_full_with_pre_image",
+        "capture.mode.full.update.type": "post_image",
+    }
+    _run_debezium(store.source, images, add)
+
+
+def delivery(store: Store, sink: Sink) -> None:
+    """Debezium only hands over the updates of `orders`, with its default capture mode."""
+    delivered = itertools.count(1)
+
+    def count(event: Any) -> None:
+        if next(delivered) == sink.expected:
+            print("done", flush=True)
+
+    _run_debezium(store.database.orders, {}, count)
+
+
+def _run_debezium(source: Any, capture: dict[str, str], on_update: Callable[[Any], None]) -> None:
     from pydbzengine import BasePythonChangeHandler, DebeziumJsonEngine
 
     listening = threading.Event()
@@ -63,25 +87,24 @@ def debezium(store: Store, sink: Sink) -> None:
             for record in records:
                 event = orjson.loads(str(record.value()))
                 if event.get("op") == "u":
-                    sink.add(orjson.loads(event["before"]), orjson.loads(event["after"]))
+                    on_update(event)
                 elif event.get("op") == "c":
                     listening.set()
 
     def knock() -> None:
         while not listening.wait(0.5):
-            store.database.knocks.insert_one({})
+            source.database.knocks.insert_one({})
         _ready()
 
-    name = store.database.name
+    name = source.database.name
     properties = {
         "name": "bench",
         "topic.prefix": "bench",
         "connector.class": "io.debezium.connector.mongodb.MongoDbConnector",
         "mongodb.connection.string": os.environ["TRUETALLY_URI"],
-        "collection.include.list": f"{name}.studies,{name}.knocks",
+        "collection.include.list": f"{name}.{source.name},{name}.knocks",
         "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",
-        "capture.mode": "change_streams_update_full_with_pre_image",
-        "capture.mode.full.update.type": "post_image",
+        **capture,
         "snapshot.mode": "no_data",
         "poll.interval.ms": 5,
         "max.batch.size": _BATCH,
@@ -98,4 +121,5 @@ if __name__ == "__main__":
     # As the `truetally` command does.
     gc.set_threshold(50_000, 20, 20)
     own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE)
-    {"watch": watch, "debezium": debezium}[sys.argv[1]](own, Sink(own, int(sys.argv[2])))
+    kinds = {"watch": watch, "debezium": debezium, "delivery": delivery}
+    kinds[sys.argv[1]](own, Sink(own, int(sys.argv[2])))

@@ -121,13 +121,14 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
 
 
 def _worthwhile_grains(rows: Mapping[Grain | None, int], documents: int) -> tuple[Grain, ...]:
-    """Hours must save most of an edge's documents, and months a good part of the days' rows."""
+    """Hours must save most of an edge's documents, and months some rows, or cost next to nothing."""
     if documents < _TELLING_DOCUMENTS:
         return tuple(Grain)
     hours, days, months = (rows.get(it, 0) for it in Grain)
-    is_worthwhile = {Grain.HOUR: hours <= documents / 5, Grain.MONTH: months <= 0.7 * days}
-    # Data of a few days says nothing against months.
-    is_worthwhile[Grain.MONTH] |= days <= documents / _TELLING_DOCUMENTS / 10
+    is_worthwhile = {
+        Grain.HOUR: hours <= documents / 5,
+        Grain.MONTH: months <= max(0.7 * days, documents / 1_000),
+    }
     return tuple(it for it in Grain if is_worthwhile.get(it, True))
 
 
