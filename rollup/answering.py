@@ -47,7 +47,9 @@ class Answering:
         """It runs on the collection of rows."""
         plan, stages = self._plan, [self.stored_rows(narrowing)]
         changed = [
-            it for it in self._overlay.values() if it and it.get("grouping") in self._groupings
+            {name: value for name, value in row.items() if name != "state"}
+            for row in self._overlay.values()
+            if row and row.get("grouping") in self._groupings
         ]
         if changed:
             rows = [{"$documents": {"$literal": changed}}, {"$match": joined(self._row_tests)}]

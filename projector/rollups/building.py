@@ -93,8 +93,8 @@ class Builder:
             ids = run_sync(next_range(source, {}, rollup.frontier, size, at, collation=None))
             counts = Counts(store.database, rollup.layout, ids)
             delta = run_sync(counts.of_all(at, limit))
-            rows_at = run_sync(store.now(*rollup.pinned.values()))
-            update = run_sync(updates.after_delta(store, rollup, delta, rows_at, (counts, at)))
+            before = updates.Before(run_sync(store.now(*rollup.pinned.values())))
+            update = run_sync(updates.after_delta(store, rollup, delta, before, (counts, at)))
             if not self._commit(partial(self._save, rollup, at, ids, size, update)):
                 return 1
         return limit / (len(delta) + 1)

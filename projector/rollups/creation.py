@@ -75,7 +75,7 @@ def checked_request(
     except OperationFailure as error:
         if not is_rejection(error):
             raise
-        raise rejection(error) from error
+        raise InvalidPipeline(str(rejection(error))) from error
     return request
 
 
@@ -121,7 +121,7 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
 
 
 def _worthwhile_grains(rows: Mapping[Grain | None, int], documents: int) -> tuple[Grain, ...]:
-    """Hours must save most of an edge's documents, and months some rows, or cost next to nothing."""
+    """Hours must save most documents. Months must save some rows, or cost next to nothing."""
     if documents < _TELLING_DOCUMENTS:
         return tuple(Grain)
     hours, days, months = (rows.get(it, 0) for it in Grain)

@@ -128,8 +128,8 @@ class RollupProjection:
         update = updates.Update({}, frozenset())
         try:
             if within := rollup.counted_ids:
-                now = run_sync(store.now(*rollup.pinned.values()))
-                update = run_sync(updates.after_span(store, rollup, within, span, now, max_rows))
+                before = updates.Before(run_sync(store.now(*rollup.pinned.values())))
+                update = run_sync(updates.after_span(store, rollup, within, span, before, max_rows))
         except NoEarlierSnapshot:
             raise StartOver("snapshot-too-old") from None
         except RowsDamaged:

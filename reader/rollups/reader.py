@@ -178,8 +178,7 @@ class RollupReader:
                     raise _Replaced
                 if last is None or last.cursor_id is not buffered.cursor_id:
                     await require_identity(store, rollup)
-                version = tail.version if tail and tail.at == buffered.at else object()
-                tail = await read_tail(store, rollup, standing, buffered, version)
+                tail = await read_tail(store, rollup, standing, buffered, last)
             known.tails[rollup.id] = tail
             return tail
 

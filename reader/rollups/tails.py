@@ -7,6 +7,8 @@ import bson
 
 from truetally.core.lifecycle import FallbackReason, Unprovable
 from truetally.core.times import ClusterTime
+from truetally.mongo.changes import Span
+from truetally.mongo.queries import Document
 from truetally.reader.change_buffer import BufferedRange
 from truetally.rollup.answering import Overlay
 from truetally.rollup.deltas import UNPLACED
@@ -21,7 +23,8 @@ from truetally.store.rollups.rows import Standing
 from truetally.store.store import DatabaseStore
 
 # The changed rows travel with each answer's pipeline.
-_MAX_OVERLAY_BYTES = 4 << 20
+_MAX_OVERLAY_BYTES = 8 << 20
+_ID_BYTES = 50
 # After this long the projector has probably folded them, and the snapshot is getting old.
 _OVERLAY_SECONDS = 1.0
 
@@ -36,9 +39,11 @@ class Tail:
     rollup: Rollup
     cursor_id: object
     version: object
+    position: ClusterTime
     at: ClusterTime
     read_at: ClusterTime
     overlay: Overlay
+    overlay_bytes: int
     is_folded: bool  # the rows lack nothing, at `read_at` and at any later time up to `at`
     has_unplaced: bool
     made_at: float
@@ -56,6 +61,11 @@ class Tail:
             self, at=buffered.at, read_at=buffered.at if self.is_folded else self.read_at
         )
 
+    def leads_to(self, position: ClusterTime, buffered: BufferedRange) -> bool:
+        """Whether the rows are still those that the overlay was made for."""
+        is_known = buffered.cursor_id is self.cursor_id and buffered.start <= self.at <= buffered.at
+        return is_known and position == self.position
+
     def suits(self, is_repeatable: bool) -> bool:
         """Whether a new answer may be read at `read_at`."""
         is_recent = time.monotonic() - self.made_at < _OVERLAY_SECONDS
@@ -67,39 +77,40 @@ async def read_tail(
     rollup: Rollup,
     standing: Standing,
     buffered: BufferedRange,
-    version: object,
+    last: Tail | None,
 ) -> Tail:
-    """Raises Unprovable."""
-    if standing.time is None:
+    """While the position stands still, it goes on from the `last` tail. Raises Unprovable."""
+    position, at = standing.time, buffered.at
+    if position is None:
         raise Unprovable(FallbackReason.STALE)
-    span, at = buffered.span(standing.time), buffered.at
-    if standing.time > at or span.replaces(*rollup.pinned.values()):
+    unchanged = last and last.carried_to(buffered)
+    version = unchanged.version if unchanged and unchanged.at == at else object()
+    if not (last and last.leads_to(position, buffered)):
+        last = None
+    span = buffered.span(last.at if last else position)
+    if position > at or span.replaces(*rollup.pinned.values()):
         raise Unprovable(FallbackReason.SOURCE_CHANGED)
-    is_folded = not is_touched(rollup.definition, span)
-    overlay: Overlay = {}
-    if not is_folded:
-        limit = store.config.max_fold_rows
-        try:
-            with buffered.in_time():
-                overlay = (
-                    await updates.after_span(store, rollup, EVERYTHING, span, at, limit)
-                ).rows
-        except DeltaTooLarge:
-            raise Unprovable(FallbackReason.STREAM_BEHIND) from None
-        except RowsDamaged:
-            raise Unprovable(FallbackReason.STALE) from None
-        overlay = _for_answers(overlay)
-    has_unplaced = bool(overlay.get(UNPLACED.id(), standing.has_unplaced))
+    overlay, size = (last.overlay, last.overlay_bytes) if last else ({}, 0)
+    has_changed = is_touched(rollup.definition, span)
+    if has_changed:
+        with buffered.in_time():
+            changed = await _changed_rows(store, rollup, span, updates.Before(at, overlay))
+        size += sum(_size(row) - _size(overlay.get(it)) for it, row in changed.items())
+        overlay = {**overlay, **changed}
+        if size + _ID_BYTES * len(overlay) > _MAX_OVERLAY_BYTES:
+            raise Unprovable(FallbackReason.STREAM_BEHIND)
     return Tail(
         rollup,
         buffered.cursor_id,
         version,
-        at,
-        at,
-        overlay,
-        is_folded,
-        has_unplaced,
-        time.monotonic(),
+        position,
+        at=at,
+        read_at=at,
+        overlay=overlay,
+        overlay_bytes=size,
+        is_folded=not has_changed and (last is None or last.is_folded),
+        has_unplaced=bool(overlay.get(UNPLACED.id(), standing.has_unplaced)),
+        made_at=time.monotonic(),
     )
 
 
@@ -109,11 +120,17 @@ async def require_identity(store: DatabaseStore, rollup: Rollup) -> None:
         raise Unprovable(FallbackReason.SOURCE_CHANGED)
 
 
-def _for_answers(rows: Overlay) -> Overlay:
-    kept = {
-        row_id: row and {name: value for name, value in row.items() if name != "state"}
-        for row_id, row in rows.items()
-    }
-    if sum(len(bson.encode(row or {})) + 50 for row in kept.values()) > _MAX_OVERLAY_BYTES:
-        raise Unprovable(FallbackReason.STREAM_BEHIND)
-    return kept
+async def _changed_rows(
+    store: DatabaseStore, rollup: Rollup, span: Span, before: updates.Before
+) -> Overlay:
+    limit = store.config.max_fold_rows
+    try:
+        return (await updates.after_span(store, rollup, EVERYTHING, span, before, limit)).rows
+    except DeltaTooLarge:
+        raise Unprovable(FallbackReason.STREAM_BEHIND) from None
+    except RowsDamaged:
+        raise Unprovable(FallbackReason.STALE) from None
+
+
+def _size(row: Document | None) -> int:
+    return len(bson.encode(row)) if row else 0

@@ -1,6 +1,7 @@
 """The rows that a delta makes of the stored ones. The fold, a build and a reader all use this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from truetally.core.times import ClusterTime
@@ -30,33 +31,41 @@ class Update(NamedTuple):
     stored: frozenset[bytes]  # the ids of those that exist now
 
 
+class Before(NamedTuple):
+    """The rows to start from: those stored at a time, with an overlay."""
+
+    at: ClusterTime
+    overlay: Overlay = MappingProxyType({})
+
+
 async def after_span(
-    store: DatabaseStore,
-    rollup: Rollup,
-    within: IdRange,
-    span: Span,
-    rows_at: ClusterTime,
-    max_rows: int,
+    store: DatabaseStore, rollup: Rollup, within: IdRange, span: Span, before: Before, max_rows: int
 ) -> Update:
-    """At `rows_at` the rows hold the start of the span. Raises DeltaTooLarge or RowsDamaged."""
+    """`before` holds the start of the span. Raises DeltaTooLarge or RowsDamaged."""
     counts = Counts(store.database, rollup.layout, within)
     delta = await count_changes(counts, span, max_rows)
-    return await after_delta(store, rollup, delta, rows_at, (counts, span.through))
+    return await after_delta(store, rollup, delta, before, (counts, span.through))
 
 
 async def after_delta(
     store: DatabaseStore,
     rollup: Rollup,
     delta: Delta,
-    rows_at: ClusterTime,
+    before: Before,
     source: tuple[Counts, ClusterTime],
 ) -> Update:
     """`source` counts the documents that the rows are to hold, at their new time."""
+
+    async def read_states(ids: Collection[bytes]) -> dict[bytes, State]:
+        unknown = [it for it in ids if it not in before.overlay]
+        known = {it: row["state"] for it in ids if (row := before.overlay.get(it))}
+        return known | await stored_rows.read_states(store, rollup, unknown, before.at)
+
     compute = store.driver.compute if len(delta) > _FEW else _at_once
     changes = await compute(lambda: {key.id(): (key, it) for key, it in delta.changes()})
-    states = await stored_rows.read_states(store, rollup, list(changes), rows_at)
+    states = await read_states(changes)
     rows, page_ids = await compute(_applied, rollup, changes, states)
-    states |= await stored_rows.read_states(store, rollup, page_ids, rows_at)
+    states |= await read_states(page_ids)
     exhausted = [row for row in rows if row.is_exhausted]
     for start in range(0, len(exhausted), _ROWS_PER_REFILL):
         await _refill(exhausted[start : start + _ROWS_PER_REFILL], *source)

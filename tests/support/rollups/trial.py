@@ -26,6 +26,7 @@ ORDERS = 250
 SETTINGS = {"lease_seconds": 2, "max_recount_documents": 600, "catch_up_seconds": 5}
 PROJECTOR = (
     "import sys, pymongo, truetally.projector as it;"
+    "print(flush=True);"
     "it.Projector(pymongo.MongoClient(sys.argv[1]).get_default_database()).run()"
 )
 
@@ -75,6 +76,9 @@ def fill(database, mess, is_collated):
     collation = {"collation": {"locale": "en", "strength": 2}} if is_collated else {}
     for name, size in (("orders", ORDERS), ("customers", CUSTOMERS)):
         database.create_collection(name, **collation)
+        if database.client.is_mongos and not is_collated:
+            namespace = database[name].full_name
+            database.client.admin.command("shardCollection", namespace, key={"_id": "hashed"})
         database[name].insert_many([mess.document(name, number) for number in range(size)])
     for field in mess.random.sample(["at", "customer", "state", "meta.seen", "items.seller"], 3):
         database.orders.create_index(field)
@@ -148,9 +152,10 @@ def killed_projector(uri, pick):
     def run(stopping):
         while not stopping.is_set():
             with subprocess.Popen(
-                [sys.executable, "-c", PROJECTOR, uri], env=environment
+                [sys.executable, "-c", PROJECTOR, uri], env=environment, stdout=subprocess.PIPE
             ) as process:
-                stopping.wait(pick.uniform(2, 7))
+                process.stdout.readline()
+                stopping.wait(pick.uniform(1, 8))
                 assert process.poll() is None, "the projector ended by itself"
                 process.kill()
             counts["projector kills"] += 1
