@@ -19,6 +19,7 @@ from truetally.rollup.times import EARLIEST, UNBUCKETED_SLOT, UNDATED_SLOT, star
 # A larger or deeper value could make a row that MongoDB refuses. Its document goes uncounted.
 MAX_VALUE_BYTES = 64 << 10
 MAX_VALUE_DEPTH = 100
+_ENTRY_OVERHEAD = 100
 
 Counted = Mapping[str, Any]  # a result, with its inner documents undecoded
 
@@ -86,6 +87,7 @@ class Delta:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._finest: dict[RowKey, Change] = {}
+        self.bytes = 0  # roughly the most that its keys and entries hold
 
     def __len__(self) -> int:
         """At least this many rows may change."""
@@ -98,11 +100,14 @@ class Delta:
             if change is None:
                 grouping = None if key.is_uncounted else groupings[key.grouping]
                 change = self._finest[key] = Change(grouping, types)
+                self.bytes += len(key.fields) + len(key.key) + len(key.time)
             change.count += sign * count
             for total, added in zip(change.values, values, strict=True):
                 if type(total) is Sum:
                     total.add_values(added, sign)
-                elif sign > 0:
+                    continue
+                self.bytes += sum(map(len, added)) + _ENTRY_OVERHEAD * len(added)
+                if sign > 0:
                     total.update(added)
                 else:
                     total.subtract(added)

@@ -90,6 +90,8 @@ def joined_ids(join: Join, foreign_documents: Iterable[Document]) -> Pipeline:
     local, scalars = join.local_field, [it for it in values.values() if type(it) in _SCALARS]
     tests: list[Document] = [{local: {"$in": scalars}}]
     tests += [{local: {"$eq": it}} for it in values.values() if type(it) not in _SCALARS]
+    if any(map(_may_be_misread, scalars)):
+        tests.append({local: {"$type": "string"}})
     if signature(None) in values:  # $lookup takes a local field with no value for null
         tests += [{local: it} for it in ({"$exists": False}, {"$size": 0}, {"$type": "undefined"})]
         scalar = {"$elemMatch": {"$not": {"$type": "object"}}}
@@ -113,8 +115,7 @@ def documents_of(definition: Definition, key: RowKey) -> Document:
     known = [(path, _leaf(value, path)) for path, value in known]
     stored_parts = key_fields(definition.groupings[key.grouping])
     known += [(path, parts.get(f"k{place}")) for place, path in stored_parts.items()]
-    # Strings are left out if decoding may have changed them.
-    tests += [{path: it} for path, it in known if type(it) in _SCALARS and "\ufffd" not in str(it)]
+    tests += [{path: it} for path, it in known if type(it) in _SCALARS and not _may_be_misread(it)]
     return joined(tests)
 
 
@@ -192,6 +193,11 @@ def _values(value: Any, names: list[str]) -> Iterator[Any]:
     else:
         fields = value.as_doc() if isinstance(value, DBRef) else value
         yield from _values(fields.get(names[0]) if isinstance(fields, Mapping) else None, names[1:])
+
+
+def _may_be_misread(value: Any) -> bool:
+    """Decoding replaces bytes that are no UTF-8."""
+    return isinstance(value, str) and "\ufffd" in value
 
 
 def _leaf(value: Any, path: str) -> Any:

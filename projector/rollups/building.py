@@ -19,7 +19,7 @@ from truetally.mongo.queries import Document, Session
 from truetally.projector.rollups.audits import compare
 from truetally.projector.term import Term
 from truetally.source.ranges import IdRange, next_range
-from truetally.source.rollups.counts import Counts, DeltaTooLarge
+from truetally.source.rollups.counts import MAX_DELTA_BYTES, Counts, DeltaTooLarge
 from truetally.store import position
 from truetally.store.rollups import records, rows, updates
 from truetally.store.rollups.records import Rollup, State
@@ -31,13 +31,15 @@ _RANGE_SECONDS = 4.0
 _FIRST_RANGE_SHARE = 10
 # A range may write this many times more rows than a fold, since the next may write them again.
 _ROWS_FACTOR = 3
+_FILL = 0.8
 
 
 class Builder:
     def __init__(self, term: Term, only: str | None) -> None:
         self._term, self._store = term, term.store
         self._only = {"_id": only} if only else {}
-        self._sizes: dict[str, int] = {}
+        # By build: the documents in its next range, and the most that a range may have.
+        self._sizes: dict[str, tuple[int, int]] = {}
 
     def run(self) -> None:
         """Takes turns among the builds, so that no long or failing one holds the others up."""
@@ -67,7 +69,7 @@ class Builder:
 
     def _advance(self, rollup: Rollup) -> None:
         largest = self._store.config.max_recount_documents
-        size = self._sizes.get(rollup.id) or max(largest // _FIRST_RANGE_SHARE, 1)
+        size, largest = self._sizes.get(rollup.id, (largest // _FIRST_RANGE_SHARE or 1, largest))
         self._term.fold_to_now()
         started = time.monotonic()
         try:
@@ -76,13 +78,13 @@ class Builder:
             is_size = isinstance(error, DeltaTooLarge) or is_too_large(error)
             if size == 1 or not (is_size or is_snapshot_lost(error)):
                 raise
-            self._sizes[rollup.id] = size // 2
+            self._sizes[rollup.id] = size // 2, size // 2
         else:
             growth = min(room, _RANGE_SECONDS / (time.monotonic() - started))
-            self._sizes[rollup.id] = min(int(size * max(growth, 1)), largest)
+            self._sizes[rollup.id] = min(int(size * max(growth, 1)), largest), largest
 
     def _count_next_range(self, rollup: Rollup, size: int) -> float:
-        """Returns how many times more rows it could have written."""
+        """Returns how many times larger the next can be."""
         store = self._store
         limit = _ROWS_FACTOR * store.config.max_fold_rows if size > 1 else 1 << 62
         with self._term.paused_fold() as stood:
@@ -97,7 +99,7 @@ class Builder:
             update = run_sync(updates.after_delta(store, rollup, delta, before, (counts, at)))
             if not self._commit(partial(self._save, rollup, at, ids, size, update)):
                 return 1
-        return limit / (len(delta) + 1)
+        return _FILL * min(limit / (len(delta) + 1), MAX_DELTA_BYTES / (delta.bytes + 1))
 
     async def _save(
         self,
@@ -133,6 +135,7 @@ class Builder:
                 await records.delete_superseded(store, session, rollup)
             return is_there
 
+        self._sizes.pop(rollup.id, None)
         if self._commit(promote):
             log.info("built a rollup", extra={"rollup": rollup.name})
 

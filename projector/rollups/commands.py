@@ -27,6 +27,7 @@ from truetally.store.store import DatabaseStore
 log = logging.getLogger("truetally.projector")
 
 OnProgress = Callable[[Document], None]
+OnWarning = Callable[[str], None]
 
 # A build that reports a problem for this long will not get past it.
 _PROBLEM_SECONDS = 10.0
@@ -36,40 +37,72 @@ def create(
     store: DatabaseStore,
     request: Request,
     on_progress: OnProgress | None,
-    on_warning: Callable[[str], None] | None,
+    on_warning: OnWarning | None,
 ) -> Document:
+    warnings: list[str] = []
+
+    def warn(warning: str) -> None:
+        warnings.append(warning)
+        (on_warning or log.warning)(warning)
+
     builds = [it for it in run_sync(records.read_builds(store, name=request.name)) if not it.audits]
-    latest = builds[-1] if builds else None
-    if latest and can_keep_rows(request, latest):
-        is_same = request[2:] == (latest.encoded_example, latest.by, latest.claims)
-        rollup = replace(
-            latest, encoded_example=request.example, by=request.by, claims=request.claims
-        )
-        outcome = "Unchanged" if is_same else "Updated"
-        warnings = index_advice(store.database, rollup.definition)
-        if not is_same:
-            run_sync(records.redefine(store, rollup))
+    if builds and can_keep_rows(request, builds[-1]):
+        rollup, outcome = _keep(store, request, builds[-1], warn, on_progress)
     else:
-        rollup, warnings = design(store, request)
-    warn = on_warning or log.warning
+        rollup, outcome = _build_new(store, request, warn, on_progress), None
+    if outcome is None:
+        outcome = "Replaced" if any(it.built_at for it in builds) else "Created"
+    trial = try_example(store, rollup)
+    if trial.is_behind and outcome in ("Unchanged", "Updated"):
+        rollup, outcome = _await_build(store, start_audit(store, rollup), on_progress), "Rebuilt"
+        trial = try_example(store, rollup)
+    if trial.warning:
+        warn(trial.warning)
+    return {
+        **summary(store, rollup),
+        "outcome": outcome,
+        "live_seconds": trial.live_seconds,
+        "stored_seconds": trial.stored_seconds,
+        "matches_live": trial.matches_live,
+        "warnings": warnings,
+    }
+
+
+def _build_new(
+    store: DatabaseStore, request: Request, warn: OnWarning, on_progress: OnProgress | None
+) -> Rollup:
+    rollup, warnings = design(store, request)
     for warning in warnings:
         warn(warning)
-    is_new = not latest or rollup.id != latest.id
-    if is_new:
-        run_sync(records.insert(store, rollup))
-    if rollup.built_at is None:
-        outcome = "Replaced" if any(it.built_at for it in builds) else "Created"
+    run_sync(records.insert(store, rollup))
     try:
-        rollup = _await_build(store, rollup.id, on_progress)
+        return _await_build(store, rollup.id, on_progress)
     except TruetallyError as error:
-        if is_new and not is_outage(error):
+        if not is_outage(error):
             _remove(store, _id=rollup.id)
         raise
-    trial = try_example(store, rollup)._asdict()
-    if warning := trial.pop("warning"):
+
+
+def _keep(
+    store: DatabaseStore,
+    request: Request,
+    kept: Rollup,
+    warn: OnWarning,
+    on_progress: OnProgress | None,
+) -> tuple[Rollup, str | None]:
+    """The outcome is None if this finishes a first build that was interrupted."""
+    wanted: Document = {
+        "encoded_example": request.example,
+        "by": request.by,
+        "claims": request.claims,
+    }
+    is_same = all(getattr(kept, name) == value for name, value in wanted.items())
+    if not is_same:
+        run_sync(records.redefine(store, replace(kept, **wanted)))
+    for warning in index_advice(store.database, kept.definition):
         warn(warning)
-        warnings.append(warning)
-    return {**summary(store, rollup), "outcome": outcome, **trial, "warnings": warnings}
+    outcome = "Unchanged" if is_same else "Updated"
+    return _await_build(store, kept.id, on_progress), outcome if kept.built_at else None
 
 
 def audit(store: DatabaseStore, name: str, on_progress: OnProgress | None) -> Document:

@@ -8,13 +8,14 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
 from truetally.mongo.driver import run_sync
-from truetally.mongo.queries import Document, listed
+from truetally.mongo.queries import Document
 from truetally.projector.rollups.audits import new_id
 from truetally.projector.rollups.sources import index_advice, obstacle
 from truetally.reader.rollups.live import check_collection_name, is_rejection, rejection
 from truetally.rollup import pipelines, ranking
 from truetally.rollup.conditions import tests_in
-from truetally.rollup.definition import Definition, analyse
+from truetally.rollup.counting import counting
+from truetally.rollup.definition import Definition, Sampled, analyse
 from truetally.rollup.expressions import is_plain_path
 from truetally.rollup.layout import Layout
 from truetally.rollup.times import Grain
@@ -39,7 +40,7 @@ class Request(NamedTuple):
     by: tuple[str, ...]
     claims: dict[str, str]
 
-    def definition(self, sampled: Any = None) -> Definition:
+    def definition(self, sampled: Sampled | None = None) -> Definition:
         example = pipelines.decode(self.example)
         return analyse(self.collection, example, (*self.by, *self.claims), sampled)
 
@@ -69,14 +70,26 @@ def checked_request(
         _require_collection(store, it)
     if problem := obstacle(store.database, definition):
         raise UnsupportedPipeline(problem)
+    if refusal := _refusal(store, collection, definition.example):
+        raise InvalidPipeline(refusal)
+    for place in range(len(definition.groupings)):
+        if refusal := _refusal(store, collection, counting(Layout(definition), place)):
+            raise UnsupportedPipeline(
+                f"The stages cannot be rewritten for a rollup. {refusal} Simplify them, or let "
+                "this pipeline run live."
+            )
+    return request
+
+
+def _refusal(store: DatabaseStore, collection: str, stages: list[Document]) -> str | None:
+    """What MongoDB says of the stages when they are given no document."""
     try:
-        nothing: Document = {"$match": {"_id": {"$in": []}}}
-        run_sync(listed(store.database[collection].aggregate([nothing, *definition.example])))
+        store.database[collection].aggregate([{"$match": {"_id": {"$in": []}}}, *stages]).close()
     except OperationFailure as error:
         if not is_rejection(error):
             raise
-        raise InvalidPipeline(str(rejection(error))) from error
-    return request
+        return str(rejection(error))
+    return None
 
 
 def can_keep_rows(request: Request, rollup: Rollup) -> bool:

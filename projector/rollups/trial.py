@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from bson import Decimal128
 
 from truetally.core.errors import InvalidPipeline
+from truetally.core.lifecycle import FallbackReason
 from truetally.core.times import parse_time
 from truetally.mongo.driver import run_sync
 from truetally.mongo.ids import key_of
@@ -23,6 +24,7 @@ class Trial(NamedTuple):
     stored_seconds: float | None = None
     matches_live: bool | None = None
     warning: str | None = None
+    is_behind: bool = False  # the rows can serve again only once they are rebuilt
 
 
 def try_example(store: DatabaseStore, rollup: Rollup) -> Trial:
@@ -35,7 +37,9 @@ def try_example(store: DatabaseStore, rollup: Rollup) -> Trial:
         stored = run_sync(reader.aggregate(rollup.collection, example))
         stored_seconds = time.perf_counter() - started
         if stored.rollup is None:
-            return Trial(stored_seconds, warning=f"The example is answered live. {stored.detail}")
+            warning = f"The example is answered live. {stored.detail}"
+            is_behind = stored.fallback_reason != FallbackReason.UNCOUNTED
+            return Trial(stored_seconds, warning=warning, is_behind=is_behind)
         started = time.perf_counter()
         live = run_sync(run_live(store, rollup.collection, example, parse_time(stored.as_of)))
         live_seconds = time.perf_counter() - started

@@ -1,72 +1,48 @@
 """Chooses between memory, a rollup's rows and the live pipeline."""
 
-import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import bson
-from cachetools import LRUCache
 
 from truetally.core.errors import InvalidPipeline
 from truetally.core.lifecycle import FallbackReason, Unprovable
 from truetally.core.times import ClusterTime
-from truetally.mongo.driver import Gate
 from truetally.mongo.queries import Document
 from truetally.reader.change_buffer import BufferedRange
 from truetally.reader.rollups.answers import Answer, Fallback
+from truetally.reader.rollups.cache import RollupCache
+from truetally.reader.rollups.choices import Choice, choose, explanation
 from truetally.reader.rollups.live import check_collection_name, run_live
 from truetally.reader.rollups.stored import run_stored
 from truetally.reader.rollups.tails import Tail, read_tail, require_identity
-from truetally.reader.snapshots import Memory, SnapshotReader
+from truetally.reader.snapshots import SnapshotReader
 from truetally.rollup import pipelines
-from truetally.rollup.matching import Mismatch, Plan, match_shape, try_shape
+from truetally.rollup.matching import try_shape
 from truetally.rollup.shape import Shape
 from truetally.store import metrics
 from truetally.store.rollups import records, rows
-from truetally.store.rollups.records import RECORDS_WATCH, Rollup, State
+from truetally.store.rollups.records import RECORDS_WATCH, Rollup
 
 T = TypeVar("T")
 
+# Answers may take one part in this many of `max_cache_bytes`.
 _CACHE_SHARE = 4
-_ANSWER_OVERHEAD_BYTES = 500
 
 
-class Choice(NamedTuple):
-    rollup: Rollup
-    plan: Plan
-
-
-class _Remembered(NamedTuple):
-    version: object
-    documents: bytes
-    size: int
-
-
-class _Replaced(Exception):
-    """The chosen build is no longer the one to use."""
-
-
-class _Known:
-    """What one process remembers. The lists are hints, and a tail's snapshot confirms them."""
-
-    def __init__(self, memory: Memory, max_bytes: int) -> None:
-        self.memory = memory
-        self.lists: dict[str, list[Rollup]] = {}
-        self.tails: dict[str, Tail] = {}
-        self.gates: dict[str, Gate] = {}
-        self.answers: LRUCache[tuple[str, bytes], _Remembered] = LRUCache(
-            max_bytes, lambda it: it.size
-        )
-        self.answers_lock = threading.Lock()
+class _ChooseAgain(Exception):
+    """The chosen build was replaced, dropped or started over."""
 
 
 class RollupReader:
     def __init__(self, snapshots: SnapshotReader) -> None:
         self._snapshots, self._store = snapshots, snapshots.store
         max_bytes = self._store.config.max_cache_bytes // _CACHE_SHARE
-        self._new_known = lambda memory: _Known(memory, max_bytes)
-        self._watched: dict[str, Rollup] = {}
+        self._new_cache = partial(RollupCache, max_bytes=max_bytes)
+        # The collection of each key of the position that the cursor follows.
+        self._watched: dict[str, str] = {}
 
     async def aggregate(self, collection: str, pipeline: Any, live: bool = False) -> Answer:
         started = time.perf_counter()
@@ -82,22 +58,7 @@ class RollupReader:
         check_collection_name(collection)
         shape = try_shape(pipelines.encode(pipeline, self._store.caller_codec))
         rollups = [it for it in await self.rollups() if it.collection == collection]
-        verdicts = {it.name: _choose([it], shape) for it in rollups}
-        chosen = _choose(rollups, shape)
-        fallback = chosen if isinstance(chosen, Fallback) else None
-        return {
-            "rollup": chosen.rollup.name if isinstance(chosen, Choice) else None,
-            "fallback_reason": fallback and fallback.reason.value,
-            "reason": fallback and fallback.detail,
-            "rollups": [
-                {
-                    "name": name,
-                    "serves": isinstance(it, Choice),
-                    "reason": it.detail if isinstance(it, Fallback) else None,
-                }
-                for name, it in verdicts.items()
-            ],
-        }
+        return explanation(rollups, shape)
 
     async def rollups(self) -> list[Rollup]:
         return await self._retrying(lambda: records.read_rollups(self._store))
@@ -117,104 +78,86 @@ class RollupReader:
         return result
 
     async def _answer(self, collection: str, pipeline: Any, encoded: bytes, live: bool) -> Answer:
-        store, known = self._store, self._snapshots.memory.part(self._new_known)
+        store, cache = self._store, self._snapshots.memory.part(self._new_cache)
         at: ClusterTime | None = None
         shape = None if live else try_shape(encoded)
-        chosen = _choose(known.lists.get(collection, []), shape)
+        chosen = choose(cache.rollups_of(collection), shape)
         if isinstance(chosen, Fallback) and isinstance(shape, Shape):
             at = await store.now(collection)
-            self._learn(
-                known, collection, await records.read_builds_at(store, at, collection=collection)
-            )
-            chosen = _choose(known.lists.get(collection, []), shape)
+            builds = await records.read_builds_at(store, at, collection=collection)
+            chosen = choose(self._learn(cache, collection, builds), shape)
         while isinstance(chosen, Choice):
             try:
-                return await self._from_rollup(known, chosen, encoded)
-            except _Replaced:
-                chosen = _choose(known.lists.get(collection, []), shape)
+                return await self._from_rollup(cache, chosen, encoded)
+            except _ChooseAgain:
+                chosen = choose(cache.rollups_of(collection), shape)
             except Unprovable as cause:
                 chosen = Fallback.of(cause.reason)
         at = at or await store.now(collection)
         return Answer.of(await run_live(store, collection, pipeline, at), chosen, at)
 
-    async def _from_rollup(self, known: _Known, choice: Choice, encoded: bytes) -> Answer:
+    async def _from_rollup(self, cache: RollupCache, choice: Choice, encoded: bytes) -> Answer:
         store, (rollup, plan) = self._store, choice
-        watches = [*rollup.watches, RECORDS_WATCH]
-        self._watched[rollup.id] = rollup
-        self._snapshots.watch({rollup.key: watches})
-        buffered = await self._snapshots.catch_up()
-        if buffered.watches.get(rollup.key) != watches:  # another thread took them away
-            raise _Replaced
-        tail = known.tails.get(rollup.id)
-        tail = tail and tail.carried_to(buffered)
-        question = rollup.id, encoded
-        with known.answers_lock:
-            remembered = known.answers.get(question)
-        if tail and remembered and remembered.version is tail.version:
-            known.tails[rollup.id], documents = tail, remembered.documents
+        buffered, build = await self._catch_up(rollup), cache.build(rollup)
+        tail = build.tail and build.tail.carried_to(buffered)
+        if tail and (outcome := cache.recall(tail, encoded)) is not None:
+            build.tail = tail
         else:
-            tail = await self._tail(known, choice, buffered)
-            documents = await run_stored(store, tail, plan)
-            size = len(documents) + len(encoded) + _ANSWER_OVERHEAD_BYTES
-            if plan.is_repeatable and size <= known.answers.maxsize:
-                with known.answers_lock:
-                    known.answers[question] = _Remembered(tail.version, documents, size)
+            tail = await self._current_tail(cache, choice, buffered)
+            outcome = await run_stored(store, tail, plan)
+            if plan.is_repeatable:
+                cache.remember(tail, encoded, outcome)
+        if isinstance(outcome, FallbackReason):
+            raise Unprovable(outcome)
         if buffered.horizon is not None:  # on shards, a collection can be replaced with no event
             await require_identity(store, rollup)
-        return Answer.of(bson.decode_all(documents, store.caller_codec), rollup.name, tail.at)
+        return Answer.of(bson.decode_all(outcome, store.caller_codec), rollup.name, tail.at)
 
-    async def _tail(self, known: _Known, choice: Choice, buffered: BufferedRange) -> Tail:
+    async def _catch_up(self, rollup: Rollup) -> BufferedRange:
+        watches = [*rollup.watches, RECORDS_WATCH]
+        self._watched[rollup.key] = rollup.collection
+        self._snapshots.watch({rollup.key: watches})
+        buffered = await self._snapshots.catch_up()
+        if buffered.watches.get(rollup.key) != watches:  # another request knows better
+            raise _ChooseAgain
+        return buffered
+
+    async def _current_tail(
+        self, cache: RollupCache, choice: Choice, buffered: BufferedRange
+    ) -> Tail:
         store, rollup = self._store, choice.rollup
-        async with known.gates.get(rollup.id) or known.gates.setdefault(
-            rollup.id, known.memory.gate()
-        ):
-            last = known.tails.get(rollup.id)
+        build = cache.build(rollup)
+        async with build.gate:
+            last = build.tail
             tail = last and last.carried_to(buffered)
-            if not (tail and tail.suits(choice.plan.is_repeatable)):
-                standing = await rows.read_standing(store, rollup, buffered.at)
-                self._learn(known, rollup.collection, standing.builds)
-                listed = known.lists.get(rollup.collection, [])
-                if not any(_is_same(it, rollup) for it in listed):
-                    raise _Replaced
-                if last is None or last.cursor_id is not buffered.cursor_id:
-                    await require_identity(store, rollup)
-                tail = await read_tail(store, rollup, standing, buffered, last)
-            known.tails[rollup.id] = tail
+            if tail and tail.suits(choice.plan.is_repeatable):
+                build.tail = tail
+                return tail
+            standing = await rows.read_standing(store, rollup, buffered.at)
+            listed = self._learn(cache, rollup.collection, standing.builds)
+            if not any(_is_same(it, rollup) for it in listed):
+                raise _ChooseAgain
+            if last is None or last.cursor_id is not buffered.cursor_id:
+                await require_identity(store, rollup)
+            if build.has_given_up(standing.time):
+                raise Unprovable(FallbackReason.STREAM_BEHIND)
+            try:
+                build.tail = tail = await read_tail(store, rollup, standing, buffered, last)
+            except Unprovable as cause:
+                if cause.reason is FallbackReason.STREAM_BEHIND:
+                    build.give_up(standing.time)
+                raise
             return tail
 
-    def _learn(self, known: _Known, collection: str, builds: list[Rollup]) -> None:
-        if listed := records.current(builds):
-            known.lists[collection] = listed
-        else:
-            known.lists.pop(collection, None)
-        ids = {it.id for it in listed}
-        for rollup in list(self._watched.values()):
-            if rollup.collection == collection and rollup.id not in ids:
-                self._watched.pop(rollup.id, None)
-                self._snapshots.watch({rollup.key: None})
-                known.tails.pop(rollup.id, None)
-                known.gates.pop(rollup.id, None)
-
-
-def _choose(rollups: list[Rollup], shape: Shape | Mismatch | None) -> Choice | Fallback:
-    """The smallest that serves the pipeline. With no shape, the caller wants none."""
-    if shape is None:
-        return Fallback.of(FallbackReason.REQUESTED)
-    if isinstance(shape, Mismatch):
-        return Fallback(FallbackReason.UNSUPPORTED, shape.reason)
-    plans = [(it, match_shape(it.definition, shape)) for it in rollups]
-    matching = [Choice(it, plan) for it, plan in plans if isinstance(plan, Plan)]
-    if fresh := [it for it in matching if it.rollup.state is State.FRESH]:
-        return min(fresh, key=lambda it: it.rollup.estimated_rows)
-    for rollup, _ in matching:
-        is_building = rollup.state is State.BUILDING
-        fallback = Fallback.of(FallbackReason.REBUILDING if is_building else FallbackReason.STALE)
-        return fallback._replace(detail=rollup.problem or fallback.detail)
-    reasons = [plan.reason for _, plan in plans if isinstance(plan, Mismatch)]
-    if len(reasons) > 1:
-        reasons = [f"{it.name}: {reason}" for it, reason in zip(rollups, reasons, strict=True)]
-    no_rollup = Fallback.of(FallbackReason.NO_ROLLUP)
-    return no_rollup._replace(detail=" ".join(reasons) or no_rollup.detail)
+    def _learn(self, cache: RollupCache, collection: str, builds: list[Rollup]) -> list[Rollup]:
+        listed = records.current(builds)
+        cache.set_rollups(collection, listed)
+        keys = {it.key for it in listed}
+        for key, watched in list(self._watched.items()):
+            if watched == collection and key not in keys:
+                self._watched.pop(key, None)
+                self._snapshots.watch({key: None})
+        return listed
 
 
 def _is_same(one: Rollup, other: Rollup) -> bool:

@@ -2,7 +2,7 @@
 
 from pymongo.errors import DocumentTooLarge, OperationFailure
 
-from truetally.core.lifecycle import FallbackReason, Unprovable
+from truetally.core.lifecycle import FallbackReason
 from truetally.mongo.queries import Document
 from truetally.reader.rollups.live import is_rejection
 from truetally.reader.rollups.tails import Tail
@@ -13,10 +13,10 @@ from truetally.store.rollups import rows
 from truetally.store.store import DatabaseStore
 
 
-async def run_stored(store: DatabaseStore, tail: Tail, plan: Plan) -> bytes:
-    """The documents as BSON. Raises Unprovable, to leave a failing pipeline to MongoDB."""
+async def run_stored(store: DatabaseStore, tail: Tail, plan: Plan) -> bytes | FallbackReason:
+    """The documents as BSON. A pipeline that fails here is left to MongoDB."""
     if tail.has_unplaced:
-        raise Unprovable(FallbackReason.UNCOUNTED)
+        return FallbackReason.UNCOUNTED
     answering = Answering(tail.rollup.layout, plan, tail.overlay)
     try:
         pipeline = answering.pipeline(await _best_rows(store, tail, plan, answering))
@@ -24,7 +24,7 @@ async def run_stored(store: DatabaseStore, tail: Tail, plan: Plan) -> bytes:
     except (OperationFailure, DocumentTooLarge) as error:
         if isinstance(error, OperationFailure) and not is_rejection(error):
             raise
-        raise Unprovable(FallbackReason.UNCOUNTED) from error
+        return FallbackReason.UNCOUNTED
     return b"".join(document.raw for document in documents)
 
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 import bson
+from pymongo.errors import DocumentTooLarge
 
 from truetally.core.lifecycle import FallbackReason, Unprovable
 from truetally.core.times import ClusterTime
@@ -126,7 +127,7 @@ async def _changed_rows(
     limit = store.config.max_fold_rows
     try:
         return (await updates.after_span(store, rollup, EVERYTHING, span, before, limit)).rows
-    except DeltaTooLarge:
+    except (DeltaTooLarge, DocumentTooLarge):
         raise Unprovable(FallbackReason.STREAM_BEHIND) from None
     except RowsDamaged:
         raise Unprovable(FallbackReason.STALE) from None

@@ -35,6 +35,7 @@ from truetally.source.rollups.reads import (
     read_raw,
 )
 
+MAX_DELTA_BYTES = 64 << 20
 _PARTS = 8
 
 # Runs stages on the documents with these ids.
@@ -148,7 +149,7 @@ async def bisect(
 
 def add_within(delta: Delta, partials: list[Partial], sign: int, max_rows: int) -> None:
     delta.add(partials, sign)
-    if len(delta) > max_rows:
+    if len(delta) > max_rows or delta.bytes > MAX_DELTA_BYTES:
         raise DeltaTooLarge
 
 

@@ -92,7 +92,7 @@ def test_a_transaction_of_more_rows_than_a_fold_may_write(database, orders, star
     [
         ("aggregate", {"errorCode": 11601}),  # interrupted, which must not pass for a bad document
         ("aggregate", {"closeConnection": True}),
-        ("commitTransaction", {"writeConcernError": {"code": 91, "errmsg": "shutting down"}}),
+        ("commitTransaction", {"writeConcernError": {"code": 64, "errmsg": "no majority"}}),
     ],
 )
 def test_builds_and_folds_that_fail_now_and_then_count_everything_once(

@@ -108,6 +108,26 @@ def test_creating_again_keeps_the_rows(shop):
     assert own_collections(shop) == rows and shop.reader.rollups()[0].example == later
 
 
+def test_creating_again_rebuilds_rows_that_can_no_longer_serve(shop):
+    shop.create(sales())
+    shop.orders.drop()
+    fill(shop, 10)
+    assert shop.create(sales())["outcome"] == "Rebuilt"
+    shop.ask(sales())
+
+
+def test_threads_share_a_reader_while_its_rollup_is_audited(shop):
+    shop.create(sales())
+
+    def write_and_read(stopping):
+        while not stopping.wait(0.02):
+            shop.orders.update_one({"_id": 0}, {"$inc": {"price": 1}})
+            shop.ask(sales())
+
+    with in_threads(*[write_and_read] * 3):
+        assert [shop.admin.audit_rollup("r")["outcome"] for _ in range(2)] == ["InParity"] * 2
+
+
 def test_answers_stay_exact_and_stored_until_a_replacement_is_complete(database):
     shop = Shop(database, CONFIG.model_copy(update={"max_recount_documents": 10}))
     fill(shop)
