@@ -101,10 +101,7 @@ class App:
 
         # Whoever may not look is told so by the command itself.
         with suppress(OperationFailure):
-            store = self.store
-            if installation.rollup_collections(store) and not installation.catalogue_collections(
-                store
-            ):
+            if installation.has_only_rollups(self.store):
                 return []
         return self.catalogues
 

@@ -12,6 +12,7 @@ from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
+from truetally.mongo.retry import Backoff
 from truetally.projector.administration import atlas as atlas_roles
 from truetally.projector.administration import (
     doctor,
@@ -256,6 +257,7 @@ class Admin:
     def _await_job(
         self, job_id: str, standby: Projector, on_progress: OnProgress | None
     ) -> jobs.Job:
+        polls = Backoff(0.02, 0.2)
         while True:
             job = run_sync(jobs.find_job(self.store, job_id))
             if job is None:
@@ -269,4 +271,4 @@ class Admin:
                 raise standby.trouble
             if on_progress and job.progress:
                 on_progress(job.progress._asdict())
-            time.sleep(0.02)
+            time.sleep(polls.pause())

@@ -26,6 +26,12 @@ def rollup_collections(store: DatabaseStore) -> list[str]:
     return sorted(found, key=lambda name: (name != ROLLUPS, name))
 
 
+def has_only_rollups(store: Store) -> bool:
+    if not rollup_collections(store):
+        return False
+    return not catalogue_collections(store) and not any(other_catalogues(store))
+
+
 def has_shared_collection(store: DatabaseStore) -> bool:
     return bool(store.database.list_collection_names(filter={"name": store.projector.name}))
 

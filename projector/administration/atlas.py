@@ -38,7 +38,9 @@ def as_script(plans: Sequence[Document]) -> str:
         for plan in plans
         for role, command in zip(plan["roles"], plan["commands"], strict=True)
     }
-    return "\n\n".join([_HEAD, *(f"# For {ROLES[role]}\n{line}" for line, role in steps.items())])
+    return "\n\n".join(
+        [_HEAD, *(f"# {role}: {ROLES[role]}\n{line}" for line, role in steps.items())]
+    )
 
 
 def atlas_role_name(store: DatabaseStore, role: str) -> str:

@@ -29,7 +29,7 @@ from truetally.store.store import DatabaseStore, Store
 _INIT = "Run `truetally init` as an administrator."
 # After a finding in one of these, the other checks could only fail for the same reason.
 _DECISIVE = ("topology", "client")
-# Nothing is counted without these, so a refusal is a finding.
+# Nothing is counted without these, so a refusal is a finding for anyone but a writer.
 _ESSENTIAL = ("change stream", "snapshots")
 
 Checks = dict[str, Callable[[], Verdict]]
@@ -56,7 +56,7 @@ def examine(store: DatabaseStore, role: str) -> Iterator[Check]:
     ]
     for subject, checks in groups:
         for name, check in checks.items():
-            verdict = _verdict(name, check)
+            verdict = _verdict(check, is_essential=name in _ESSENTIAL and role != "writer")
             yield Check(name, *verdict, subject)
             if name in _DECISIVE and verdict.result == "finding":
                 return
@@ -87,7 +87,7 @@ def _of_a_catalogue(store: Store) -> Checks:
     return {name: partial(check, store) for name, check in checks.items()}
 
 
-def _verdict(name: str, check: Callable[[], Verdict]) -> Verdict:
+def _verdict(check: Callable[[], Verdict], is_essential: bool) -> Verdict:
     try:
         return check()
     except TruetallyError as error:
@@ -95,12 +95,16 @@ def _verdict(name: str, check: Callable[[], Verdict]) -> Verdict:
     except OperationFailure as error:
         if not is_denied(error):
             raise
-        if name in _ESSENTIAL:
+        if is_essential:
             return Verdict("finding", "The server refuses it", str(explain(error)))
         return Verdict("unknown", "This user may not ask", str(explain(error)))
 
 
 def _privileges(store: DatabaseStore, role: str) -> Verdict:
+    if role not in roles.roles_of(store):
+        return Verdict(
+            "finding", f"Rollups have no role {role}", "Name a catalogue, or another role."
+        )
     status = store.client.admin.command("connectionStatus", showPrivileges=True)["authInfo"]
     if not status["authenticatedUsers"]:
         is_open = if_permitted(lambda: [run_sync(lease.read_holder(store))]) is not None

@@ -299,6 +299,7 @@ def test_doctor_names_what_a_user_lacks(site):
     assert site.plan["roles"]["projector"] in privileges(reader, exit_code=1)["remedy"]
     blind = site.user("reader", without=({"db": site.name, "collection": ""}, "changeStream"))
     assert "changeStream on" in privileges(blind, "--role", "reader", exit_code=1)["detail"]
+    assert privileges(site.user("writer"), "--role", "writer", exit_code=0)["result"] == "ok"
     hosted = site.user("reader", without=({"cluster": True}, "replSetGetConfig"))
     assert "do without" in privileges(hosted, "--role", "reader", exit_code=0)["detail"]
     assert privileges(site.world.uri, exit_code=0)["result"] == "ok"

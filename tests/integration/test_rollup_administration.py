@@ -107,3 +107,8 @@ def test_the_script_for_no_catalogue_sets_up_rollups_alone(database, client, uri
     run_plan(client, {"commands": [it for it in plan["commands"] if it["database"] != "admin"]})
     assert run(uri, "init", "--catalogue", "none", "--json")["changes"] == 0
     assert run(uri, "doctor", "--json")["ok"]
+
+
+def test_a_catalogue_that_was_not_named_is_not_passed_over(cli):
+    cli("init", "--catalogue", "examples.orders:ORDERS")
+    assert cli("status", "--json", exit_code=1)["error"] == "NotInitialised"
