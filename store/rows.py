@@ -118,7 +118,10 @@ async def read_rows(
 
 async def find_rows(store: Store, rows: Iterable[RowId]) -> StoredRows:
     """Those that exist now, in no snapshot."""
-    return _parsed(await _find(store, None, list(map(document_id, rows))))
+    ids, found = list(map(document_id, rows)), []
+    for start in range(0, len(ids), _IDS_PER_FIND):
+        found += await listed(store.rows.find({"_id": {"$in": ids[start : start + _IDS_PER_FIND]}}))
+    return _parsed(found)
 
 
 async def read_families(
