@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import follow, steps_of
 from truetally.cli.main import COMMANDS
 from truetally.core import errors
 from truetally.core.lifecycle import FallbackReason
@@ -58,6 +59,11 @@ def test_the_rollups_walk_through_runs(uri, tmp_path):
     assert "Materialized, from the rollup sales" in output and "InParity" in output
     (tmp_path / "example.py").write_text(examples("rollups", "python"))
     assert run([sys.executable, tmp_path / "example.py"], uri) == ""
+
+
+@pytest.mark.parametrize("name", ["../README", "tutorial", "review-tutorial", "fastapi", "django"])
+def test_a_page_can_be_followed(name, uri, tmp_path):
+    follow(steps_of(page(name)), uri, tmp_path, has_random_figures=name != "review-tutorial")
 
 
 def test_every_error_and_fallback_reason_is_listed():
