@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, repeat
 from pathlib import Path
 from random import Random
@@ -72,8 +72,11 @@ class DemoProject:
         else:
             import_search(Operations(*self._parts), self.id, self._file, create=True)
 
-    def simulate(self, seconds: float) -> int:
-        """Works until the time is up or it is interrupted, and returns the number of writes."""
+    def simulate(self, seconds: float, also: Callable[[], None] | None = None) -> int:
+        """Works until the time is up or it is interrupted, and returns the number of writes.
+
+        `also` makes one more write at each step.
+        """
         writes, started = 0, time.monotonic()
         next_checkpoint = started + _CHECKPOINT_SECONDS
         work = self._work()
@@ -81,6 +84,9 @@ class DemoProject:
             while (now := time.monotonic()) < started + seconds:
                 if command := next(work):
                     writes += self._apply(command)
+                if also:
+                    also()
+                    writes += 1
                 if now > next_checkpoint:
                     next_checkpoint = now + _CHECKPOINT_SECONDS
                     run_sync(jobs.submit(self._store, "checkpoint", self.id))

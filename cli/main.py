@@ -10,7 +10,7 @@ import click
 
 # name: (its module in `cli.commands`, its summary)
 COMMANDS = {
-    "demo": ("demo", "Run everything on a local MongoDB, with a sample project."),
+    "demo": ("demo", "Run everything on a local MongoDB, with a sample shop and review."),
     "local": ("local", "Start or stop a local replica set."),
     "rollup": ("rollup", "Create, list, audit or drop rollups."),
     "aggregate": ("aggregate", "Answer an aggregation pipeline, from a rollup if one serves it."),

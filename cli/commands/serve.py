@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from truetally.cli.app import App, with_app
+from truetally.cli.app import NO_CATALOGUE, App, with_app
 from truetally.cli.logs import log_to_stderr
 from truetally.core.errors import InvalidConfiguration
 
@@ -26,6 +26,7 @@ _EXTRA = ("cryptography", "fastapi", "httptools", "jwt", "uvicorn")
 def serve(app: App, port: int, host: str, workers: int) -> None:
     """Serve the HTTP routes and the dashboard until SIGINT or SIGTERM.
 
+    It serves the database's rollups, and one catalogue unless given `--catalogue none`.
     Tokens are checked with TRUETALLY_JWT_SECRET, TRUETALLY_JWT_PUBLIC_KEY or TRUETALLY_JWKS_URL.
     """
     require_sidecar_extra()
@@ -36,7 +37,8 @@ def serve(app: App, port: int, host: str, workers: int) -> None:
     _sidecar(app)
     with server.listen(host, port) as listener:
         address, port = server.address_of(listener), listener.getsockname()[1]
-    os.environ.update(TRUETALLY_URI=app.uri, TRUETALLY_CATALOGUE=app.catalogue_name)
+    name = app.catalogue_name if app.catalogue_names else NO_CATALOGUE
+    os.environ.update(TRUETALLY_URI=app.uri, TRUETALLY_CATALOGUE=name)
     log.info("starting", extra={"address": address, "workers": workers})
     server.serve(f"{__name__}:worker", host, port, workers)
     log.info("stopped")
@@ -55,7 +57,8 @@ def _sidecar(app: App) -> "Sidecar":
 
     # The key is checked before a missing URI can start a local MongoDB.
     keys.keys_of(settings := SidecarSettings.from_environment())
-    return Sidecar(app.uri, app.catalogue, app.config, settings)
+    catalogue = app.catalogue if app.catalogue_names else None
+    return Sidecar(app.uri, catalogue, app.config, settings)
 
 
 def require_sidecar_extra(extras: str = "sidecar") -> None:

@@ -10,11 +10,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from truetally.core.errors import StatisticsUnavailable
-from truetally.reader.reader import AsyncReader
 from truetally.reader.sidecar import telemetry
 from truetally.reader.sidecar.bodies import parse_json, parse_query, read_body
 from truetally.reader.sidecar.links import viewer_of
 from truetally.reader.sidecar.responses import COMMON_HEADERS, error_response
+from truetally.reader.sidecar.rollups.reader import SidecarReader
 from truetally.reader.sidecar.tokens import Bearer, Tokens
 
 _API = b"/api/"
@@ -31,18 +31,23 @@ def decode_segment(segment: bytes | str) -> str:
 
 
 class Gate:
-    def __init__(self, routes: ASGIApp, reader: AsyncReader, tokens: Tokens) -> None:
+    def __init__(self, routes: ASGIApp, reader: SidecarReader, tokens: Tokens) -> None:
         self._routes = routes
         self._reader = reader
         self._tokens = tokens
-        self._max_body_bytes = reader.store.config.max_body_bytes
+        self._max_body_bytes = reader.database_store.config.max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._routes(scope, receive, send)
         path = scope["raw_path"]
         project, _, rest = path.removeprefix(_PROJECTS).partition(b"/")
-        if rest == _CURRENT and project and scope["method"] == "POST":
+        if (
+            rest == _CURRENT
+            and project
+            and scope["method"] == "POST"
+            and self._reader.has_catalogue
+        ):
             return await self._answer_query(project, scope, receive, send)
         return await self._route(scope, receive, send)
 

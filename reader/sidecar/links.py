@@ -46,11 +46,12 @@ class Signer:
         """`page` names the `project` or the `rollup` that the address opens."""
         settings, expires_at = self._settings, int(time.time() + seconds)
         required = {
-            settings.jwt_subject_claim: principal.subject,
             "iss": settings.jwt_issuer,
             "aud": settings.jwt_audience,
             "exp": expires_at,
         }
-        claims = {**principal.claims, **{name: it for name, it in required.items() if it}}
+        # A rollup may bind the subject's claim, and then its value stands.
+        claims = {settings.jwt_subject_claim: principal.subject, **principal.claims}
+        claims.update((name, it) for name, it in required.items() if it)
         token = jwt.encode(claims, self._secret.get_secret_value(), "HS256")
         return Link(f"{self._address}#{urlencode({**page, 'token': token})}", token, expires_at)

@@ -12,8 +12,7 @@ from truetally.core.errors import InvalidCatalogue
 from truetally.reader.coalescer import Coalescer
 from truetally.reader.sidecar import telemetry
 from truetally.reader.sidecar.responses import as_typed, json_response
-from truetally.store.schema import require_format
-from truetally.store.store import Store
+from truetally.reader.sidecar.rollups.reader import SidecarReader
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {
@@ -67,10 +66,10 @@ def _read(file: Path) -> bytes:
         ) from None
 
 
-def probes(store: Store) -> APIRouter:
+def probes(reader: SidecarReader) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     # Anyone may probe, so concurrent probes share one database call.
-    checks: Coalescer[object] = Coalescer(store.driver.gate())
+    checks: Coalescer[None] = Coalescer(reader.database_store.driver.gate())
 
     @router.get("/healthz")
     async def healthz() -> Response:
@@ -79,7 +78,7 @@ def probes(store: Store) -> APIRouter:
     @router.get("/readyz")
     async def readyz() -> Response:
         try:
-            await checks.join(lambda: require_format(store))
+            await checks.join(reader.require_ready)
         except Exception as error:
             # The error's own message can name the database's hosts.
             message = "The database cannot be read. Run `truetally doctor` to find the cause."

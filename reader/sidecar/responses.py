@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from urllib.parse import quote
 
 from fastapi.exceptions import RequestValidationError
 from pymongo.errors import PyMongoError
@@ -16,6 +17,7 @@ from truetally.mongo.failures import explain
 log = logging.getLogger("truetally.sidecar")
 
 COMMON_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+FILE_TYPES = {"csv": "text/csv", "json": "application/json"}
 
 _ROUTING = {
     404: "There is no such route. See /openapi.json, and percent-encode any / in a project's id.",
@@ -33,6 +35,12 @@ _STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"
 def json_response(document: object, status: int = 200, **headers: str) -> Response:
     body = document if isinstance(document, bytes) else to_json(document)
     return Response(body, status, headers, "application/json")
+
+
+def file_response(content: bytes, stem: str, format: str) -> Response:
+    name = quote(f"{stem}.{format}", safe="")
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
+    return Response(content, headers=headers, media_type=FILE_TYPES[format])
 
 
 def error_response(error: Exception) -> Response:

@@ -14,28 +14,40 @@ from truetally.reader.sidecar import models
 from truetally.reader.sidecar.events import EventStream
 from truetally.reader.sidecar.gate import decode_segment
 from truetally.reader.sidecar.links import viewer_of
-from truetally.reader.sidecar.responses import json_response, without_hosts
+from truetally.reader.sidecar.responses import (
+    FILE_TYPES,
+    file_response,
+    json_response,
+    without_hosts,
+)
 
 _ERRORS = {
     401: "No valid token",
-    404: "An unknown, deleted or forbidden project, scope or job",
     413: "The request or its answer is over a limit",
     422: "A malformed request",
     503: "No answer can be had now. Try again",
 }
-_EXPORT_TYPES = {"csv": "text/csv", "json": "application/json"}
+
+Responses = dict[int | str, dict[str, Any]]
+FILE: Responses = {200: {"content": {media_type: {} for media_type in FILE_TYPES.values()}}}
+EVENT_STREAM: Responses = {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}
 
 
-def errors(meanings: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+def errors(meanings: dict[int, str]) -> Responses:
     return {status: {"model": models.Error, "description": it} for status, it in meanings.items()}
 
 
-def project_router() -> APIRouter:
+def api_router(prefix: str, not_found: str) -> APIRouter:
     return APIRouter(
-        prefix="/api/projects/{project}/statistics",
-        responses=errors(_ERRORS),
+        prefix=prefix,
+        responses=errors({**_ERRORS, 404: not_found}),
         dependencies=[Depends(HTTPBearer(bearerFormat="JWT", auto_error=False))],
     )
+
+
+def project_router() -> APIRouter:
+    not_found = "An unknown, deleted or forbidden project, scope or job"
+    return api_router("/api/projects/{project}/statistics", not_found)
 
 
 router = project_router()
@@ -97,11 +109,7 @@ async def list_scopes(call: Call) -> Response:
     return json_response(await call.reader.describe(call.project, caller=call.viewer))
 
 
-@router.get(
-    "/events",
-    response_class=Response,
-    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
-)
+@router.get("/events", response_class=Response, responses=EVENT_STREAM)
 async def stream_events(
     call: Call, request: Request, last_event_id: Annotated[str, Header()] = ""
 ) -> Response:
@@ -116,10 +124,7 @@ async def stream_events(
 @router.get(
     "/export",
     response_class=Response,
-    responses={
-        200: {"content": {media_type: {} for media_type in _EXPORT_TYPES.values()}},
-        **errors({410: "The checkpoint is compacted, damaged or incompatible"}),
-    },
+    responses=FILE | errors({410: "The checkpoint is compacted, damaged or incompatible"}),
 )
 async def export(
     call: Call,
@@ -135,9 +140,7 @@ async def export(
         checkpoint_id=checkpoint or None,
         history=history,
     )
-    name = quote(f"{call.project[:100]}-statistics.{format}", safe="")
-    headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
-    return Response(content, headers=headers, media_type=_EXPORT_TYPES[format])
+    return file_response(content, f"{call.project[:100]}-statistics", format)
 
 
 def _add_job_routes(kind: Literal["audit", "rebuild", "checkpoint"], meaning: str) -> None:

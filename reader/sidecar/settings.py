@@ -21,6 +21,8 @@ class SidecarSettings(BaseSettings):
     jwt_audience: str | None = None
     jwt_subject_claim: str = Field(default="sub", min_length=1)
     cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    # Lets callers run a rollup's pipeline live, which can take long, so that pages can time both.
+    compare_live: bool = False
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import servers
 from tests.support.browser import browser  # noqa: F401 (a fixture)
+from tests.support.shop import running_shop
 from tests.support.sidecar import SidecarProcess
 from tests.support.world import World
 
@@ -47,3 +48,10 @@ def start_sidecar(site):
         yield lambda *arguments, **settings: exits.enter_context(
             SidecarProcess(site.environment(), *arguments, **settings)
         )
+
+
+@pytest.fixture(scope="module")
+def shop(client, server_uri):
+    """A shop with the rollup `sales`, shared by the tests. Writers use shop ids of their own."""
+    with running_shop(client, server_uri) as shop:
+        yield shop

@@ -9,7 +9,7 @@ from bson import ObjectId
 from playwright.sync_api import expect
 
 from examples.orders import ORDERS
-from tests.support.browser import address, button, card, figure, visiting
+from tests.support.browser import address, button, card, figure, in_every_browser, visiting
 from tests.support.sidecar import ROOT, serving, token
 from truetally.projector import Admin
 
@@ -71,6 +71,7 @@ def test_the_documented_page_is_drawn(shop, browser):
         expect(card(page, "Over time")).to_contain_text("No checkpoint has been taken yet.")
 
 
+@in_every_browser
 def test_a_fault_is_told_with_its_file_and_line(shop, browser):
     with visiting(browser, shop.link, allow_errors=True) as page:
         for source, line, words in FAULTS:
@@ -80,6 +81,7 @@ def test_a_fault_is_told_with_its_file_and_line(shop, browser):
             expect(page.get_by_role("alert")).to_contain_text(f"my shop.js, line {line}: ")
 
 
+@in_every_browser
 def test_canvases_and_handlers_follow_each_drawing(shop, browser):
     shop.page.write_text(CONTROLS)
     painted = """(canvas) =>

@@ -18,6 +18,8 @@ CHECKS = [
 @pytest.fixture(scope="module")
 def api(site, sidecar):
     site.add_project("described", studies=5)
+    example = [{"$match": {"search_id": "x1"}}, {"$sortByCount": "$project_id"}]
+    site.admin.create_rollup("described", "studies", example, ["project_id"])
     return schemathesis.openapi.from_url(f"{sidecar.address}/openapi.json")
 
 
@@ -25,6 +27,7 @@ def test_the_description_names_every_route_and_its_token(sidecar):
     paths = sidecar.http.get("/openapi.json").json()["paths"]
     named = {path.removeprefix("/api/projects/{project}/statistics/") for path in paths}
     assert named >= {"current/query", "history/query", "history/{checkpoint}/query", "events"}
+    assert named >= {"/api/rollups", "/api/rollups/{name}/query", "/api/rollups/{name}/events"}
     assert all(it["security"] for path in paths.values() for it in path.values())
 
 
@@ -39,10 +42,11 @@ def test_generated_requests_get_the_described_answers(api, sidecar, mode):
         def check(case):
             # A stream that opens never ends, and a spoilt project id is the point of its case.
             if not case.path.endswith("/events") and not _spoils_path(case):
-                case.path_parameters["project"] = "described"
+                for name in {"project", "name"} & set(case.path_parameters or ()):
+                    case.path_parameters[name] = "described"
             if mode.is_positive and isinstance(case.body, dict) and case.body.get("selections"):
                 case.body.update(SCREENING)
-            response = case.call_and_validate(headers=bearer(), checks=CHECKS)
+            response = case.call_and_validate(headers=bearer(rollups=["described"]), checks=CHECKS)
             statuses.add(response.status_code)
 
         check()

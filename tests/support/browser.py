@@ -42,7 +42,13 @@ def launched(name):
             yield browser
 
 
-@pytest.fixture(scope="module", params=list(_PROGRAMS))
+# Every test runs in Firefox with the slow ones, and a test with this mark always does.
+in_every_browser = pytest.mark.parametrize("browser", list(_PROGRAMS), indirect=True)
+
+
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
+)
 def browser(request):
     with launched(request.param) as browser:
         yield browser

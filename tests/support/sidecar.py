@@ -110,9 +110,9 @@ class SidecarProcess:
         return self.post(project, "current/query", body, **options)
 
     @contextmanager
-    def events(self, project, headers=None):
+    def events(self, project, headers=None, path=None):
         """Yields the stream's frames as dicts. The first, an id alone, has been read."""
-        with self.http.stream("GET", route(project, "events"), headers=headers) as response:
+        with self.http.stream("GET", path or route(project, "events"), headers=headers) as response:
             assert response.status_code == 200
             assert response.headers["content-type"] == "text/event-stream"
             frames = frames_of(response)

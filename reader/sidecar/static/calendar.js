@@ -14,7 +14,7 @@ const PERIODS = {
   quarter: { ms: 91.310625 * DAY_MS, full: { year: "numeric", month: "short" } },
   month: { ms: 30.436875 * DAY_MS, full: { year: "numeric", month: "short" } },
   week: { ms: 7 * DAY_MS, full: DATE, brief: DAY },
-  day: { ms: DAY_MS, full: { weekday: "short", ...DATE }, brief: DAY },
+  day: { ms: DAY_MS, full: DATE, brief: DAY },
   hour: { ms: HOUR_MS, full: { ...DATE, ...CLOCK }, brief: { ...DAY, ...CLOCK } },
   minute: { ms: 60_000, full: { ...DATE, ...CLOCK }, brief: CLOCK },
   second: { ms: 1000, full: { ...DATE, ...CLOCK, second: "2-digit" }, brief: { ...CLOCK, second: "2-digit" } },

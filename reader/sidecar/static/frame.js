@@ -8,11 +8,11 @@ export const main = document.getElementById("page");
 // Why an answer was counted live, in a viewer's words. It is exact either way.
 const REASONS = [
   [/^LiveRequested$/, "as asked"],
-  [/^(NotEnabled|Missing)$/, "not stored yet"],
+  [/^(NotEnabled|Missing|NoRollup|UnsupportedPipeline)$/, "not stored yet"],
   [/SwitchOff$/, "stored counts are switched off"],
   [/^Shadow$/, "stored counts are on trial"],
-  [/^(Stale|Rebuilding|Building|SourceChanged)$/, "stored counts are being rebuilt"],
-  [/^Incompatible$/, "stored counts do not fit the data"],
+  [/^(Stale|Rebuilding|SourceChanged)$/, "stored counts are being rebuilt"],
+  [/^(Incompatible|UncountedDocuments)$/, "stored counts do not fit the data"],
   [/CapacityExceeded$/, "too large to store"],
   [/^(FamilyFenced|PendingWrites)$/, "a change is under way"],
   [/^Stream/, "stored counts are catching up"],

@@ -79,7 +79,7 @@ export class Live {
     update(frame.main, content);
     frame.showTitle(title);
     frame.offer(files);
-    this.report({ shown, failure: null, isSlow: false });
+    this.report({ shown: shown.asOf ? shown : null, failure: null, isSlow: false });
   }
 
   async listen() {

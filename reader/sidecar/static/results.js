@@ -79,11 +79,11 @@ function timeAxis(keys, timeZone) {
 }
 
 export class Result {
-  /** `view` keeps the table's state and the chart's `measure`, and `onview` is told of a change. */
-  constructor(documents, described, { timeZone, view, onview, redraw }) {
-    Object.assign(this, { view, onview, redraw });
+  /** `table` is the sidecar's description. `view` keeps the table's state and the chart's `measure`, and `onview` is told of a change. */
+  constructor(documents, table, { timeZone, view, onview, redraw }) {
+    Object.assign(this, { view, onview, redraw, isLimited: table?.is_limited });
     this.rows = documents.map((_, index) => index);
-    const columns = columnsOf(documents, described);
+    const columns = columnsOf(documents, table?.columns ?? []);
     const keys = columns.filter((it) => it.role === "key");
     this.axis = timeAxis(keys, timeZone);
     this.timeZone = timeZone;
@@ -101,7 +101,8 @@ export class Result {
   figures() {
     if (this.isFigures) return ui.figures(this.others.map((it) => [it.label, this.cell(it.values[0])]));
     const totalled = this.measures.filter((it) => it.role !== "other");
-    return totalled.length > 0 && ui.figures(totalled.map((it) => [it.label, total(it.role, it.values)]));
+    const scope = this.isLimited ? ` of these ${format(this.rows.length)}` : "";
+    return totalled.length > 0 && ui.figures(totalled.map((it) => [it.label + scope, total(it.role, it.values)]));
   }
 
   /** What the chart is of, as "Revenue by day". */

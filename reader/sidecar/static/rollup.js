@@ -116,7 +116,7 @@ export class RollupScreen {
     };
     const part = (facet, rows) => {
       const options = { timeZone: this.timeZone, view: this.viewOf(facet), onview: () => this.save(), redraw };
-      return { facet, result: new Result(rows, tables.find((it) => it.facet === facet)?.columns ?? [], options) };
+      return { facet, result: new Result(rows, tables.find((it) => it.facet === facet), options) };
     };
     if (tables[0].facet === null || documents.length !== 1) return [part(null, documents)];
     // Stages after the $facet may have turned some of its lists into single values.
@@ -167,7 +167,7 @@ export class RollupScreen {
       const timed = this.api.timed("query", { match, live: true });
       timed.then((it) => (live.ms = it.ms), () => (live.hasFailed = true)).then(() => this.redraw());
     }
-    const spell = (it) => h("b", {}, `${format(Number(it.toPrecision(it < 10 ? 2 : 3)))} ms`);
+    const spell = (it) => h("b", {}, `${format(Number(it.toPrecision(it < 100 ? 2 : 3)))} ms`);
     const beside = this.live && !this.live.hasFailed && [" · the live pipeline takes ", this.live.ms ? spell(this.live.ms) : "…"];
     return ms >= 0 && h("p", { class: "note timing" }, "Answered in ", spell(ms), beside);
   }

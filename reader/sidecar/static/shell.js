@@ -52,15 +52,17 @@ async function enter(address, token, signal) {
   // A project opens without this list, so its failure matters only if there is no project to open.
   const listing = new Api("api/", token, signal).json("rollups").then((it) => it.items);
   const rollups = address.project && !address.rollup ? await listing.catch(() => []) : await listing;
-  const rollup = address.rollup ?? (address.project ? null : rollups[0]?.name);
-  let screen = null;
-  if (rollup) screen = await RollupScreen.open(rollup, rollups, address, token, signal);
-  else if (address.project) screen = await openProject(address.project, token, signal);
+  if (!signal.aborted) showPlaces(rollups, {});
+  const rollup = address.rollup || (address.project ? null : rollups[0]?.name);
+  // Beside a rollup, a project is only offered as another page.
+  const opening = address.project ? openProject(address.project, token, signal) : null;
+  const project = await (rollup ? opening?.catch(() => null) : opening);
+  const screen = rollup ? await RollupScreen.open(rollup, rollups, address, token, signal) : project;
   signal.throwIfAborted();
 
   if (token !== session.keptToken()) session.rememberProject(null);
   session.keepToken(token);
-  if (address.project) session.rememberProject(rollup ? { id: address.project } : { id: screen.id, title: screen.title });
+  if (project) session.rememberProject({ id: project.id, title: project.title });
   if (!rollup && screen) session.writeAddress({ project: screen.id });
   showPlaces(rollups, rollup ? { rollup } : { project: screen?.id });
   if (!screen) return ask(address);
@@ -110,12 +112,12 @@ function ask(address, message) {
 
 function showPlaces(rollups, here) {
   const project = session.lastProject();
-  const all = [...rollups.map(({ name }) => [heading(name), { rollup: name }]), ...(project ? [[project.title ?? project.id, { project: project.id }]] : [])];
+  const all = [...rollups.map(({ name }) => [heading(name), { rollup: name }]), ...(project ? [[project.title, { project: project.id }]] : [])];
   const link = ([label, address]) => {
     const href = session.addressOf(address);
     return h("a", { href, "aria-current": href === session.addressOf(here) ? "page" : null }, label);
   };
-  update(places, all.length > 1 && all.map(link));
+  update(places, all.some(([, it]) => session.addressOf(it) !== session.addressOf(here)) && all.map(link));
 }
 
 function openFromAddress() {

@@ -35,12 +35,12 @@ export function writerFor(numbers) {
   return (number) => (isSmall(Math.abs(Number(number))) ? SMALL : usual).format(number.text ?? number);
 }
 
-const writeAlone = writerFor([]);
+const [writeAlone, writeWithCents] = [writerFor([]), writerFor([0.5, 0.5])];
 
 export function format(value) {
   if (value == null) return "–";
   if (value instanceof Label) return value.text;
-  if (isNumber(value)) return writeAlone(value);
+  if (isNumber(value)) return (Math.abs(Number(value)) >= 1000 && Number(value) % 1 ? writeWithCents : writeAlone)(value);
   if (Array.isArray(value)) return value.map((it) => format(it)).join(", ");
   if (isRecord(value)) return `{${Object.entries(value).map(([name, it]) => `${name}: ${format(it)}`).join(", ")}}`;
   return `${value}`;
