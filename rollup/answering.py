@@ -1,6 +1,7 @@
 """The one aggregation that answers a pipeline: rows, then the source's edges, then the merge."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from bson import DatetimeMS, Int64
@@ -10,7 +11,7 @@ from truetally.rollup.conditions import joined, rewritten
 from truetally.rollup.expressions import has_type, is_object
 from truetally.rollup.layout import UNCOUNTED, Layout
 from truetally.rollup.matching import BranchPlan, Plan
-from truetally.rollup.pipelines import Document, Pipeline
+from truetally.rollup.pipelines import Document, Pipeline, signature
 from truetally.rollup.shape import Accumulator
 from truetally.rollup.stages import Carrier
 from truetally.rollup.sums import HAS_LONGS, LONGS_AS_DOUBLES, ONLY_INTS
@@ -24,8 +25,9 @@ _REFUSE_UNCOUNTED = {
 
 
 class Answering:
-    def __init__(self, layout: Layout, plan: Plan, overlay: Overlay) -> None:
-        self._layout, self._plan, self._overlay = layout, plan, overlay
+    def __init__(self, layout: Layout, plan: Plan, overlay: Overlay, rows: str) -> None:
+        """`rows` names the collection of rows."""
+        self._layout, self._plan, self._overlay, self._rows = layout, plan, overlay, rows
         self._groupings = sorted({branch.grouping for branch in plan.branches})
         definition, conditions = layout.definition, plan.conditions
         self._row_tests = [rewritten(condition, layout.row_path) for condition in conditions]
@@ -45,7 +47,30 @@ class Answering:
 
     def pipeline(self, narrowing: Document | None = None) -> Pipeline:
         """It runs on the collection of rows."""
-        plan, stages = self._plan, [self.stored_rows(narrowing)]
+        plan = self._plan
+        if plan.branches[0].branch.facet is None:
+            return self._entries(narrowing) + _merging(plan.branches[0])
+        # Facets with the same dates of their own, usually none, share one reading.
+        readings: dict[bytes, list[BranchPlan]] = {}
+        for it in plan.branches:
+            readings.setdefault(signature(it.branch.ranges), []).append(it)
+        stages: Pipeline = []
+        for number, branches in enumerate(readings.values()):
+            conditions = [*plan.conditions, *branches[0].branch.ranges]
+            part = replace(plan, conditions=conditions, branches=branches)
+            entries = Answering(self._layout, part, self._overlay, self._rows)._entries(narrowing)
+            entries.append({"$set": {"reading": number}})
+            union = {"$unionWith": {"coll": self._rows, "pipeline": entries}}
+            stages += [union] if stages else entries
+        facets = {}
+        for it in plan.branches:
+            reading = list(readings).index(signature(it.branch.ranges))
+            own = {"$match": {"reading": reading, "grouping": it.grouping}}
+            facets[it.branch.facet] = [own, *_merging(it)]
+        return [*stages, {"$facet": facets}, *plan.shape.after_facet]
+
+    def _entries(self, narrowing: Document | None) -> Pipeline:
+        stages = [self.stored_rows(narrowing)]
         changed = [
             {name: value for name, value in row.items() if name != "state"}
             for row in self._overlay.values()
@@ -57,13 +82,7 @@ class Answering:
         stages += [{"$unwind": "$entries"}, _REFUSE_UNCOUNTED]
         if self._edges:
             stages += map(self._edges_of, self._groupings)
-        if plan.branches[0].branch.facet is None:
-            return stages + _merging(plan.branches[0])
-        facets = {
-            it.branch.facet: [{"$match": {"grouping": it.grouping}}, *_merging(it)]
-            for it in plan.branches
-        }
-        return [*stages, {"$facet": facets}, *plan.shape.after_facet]
+        return stages
 
     def _cover_time(self) -> None:
         conditions, (path, *others) = self._plan.conditions, self._layout.definition.times

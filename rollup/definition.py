@@ -87,7 +87,9 @@ def analyse(
     ]
     tests = [list(tests_in(condition)) for condition in shape.conditions]
     dated = {it.path for each in tests for it in each if it.kind is Kind.DATE_RANGE}
-    dated.update(field for field in by if field in sampled.dates)
+    facet_ranges = [condition for branch in shape.branches for condition in branch.ranges]
+    ranged = [test.path for condition in facet_ranges for test in tests_in(condition)]
+    dated.update(ranged, (field for field in by if field in sampled.dates))
 
     def may_vary(test: FieldTest) -> bool:
         if not is_plain_path(test.path):
@@ -109,7 +111,7 @@ def analyse(
             fields += [test.path for test in its_tests]
         else:
             fixed.append(condition)
-    fields = list(dict.fromkeys([*fields, *by]))
+    fields = list(dict.fromkeys([*fields, *ranged, *by]))
     if len(fields) > MAX_DIMENSIONS:
         raise UnsupportedPipeline(
             f"The leading $match and `by` name {len(fields)} fields, and a rollup may have "

@@ -79,6 +79,19 @@ def match_shape(definition: Definition, shape: Shape) -> Plan | Mismatch:
         if key not in given:
             return Mismatch(f"The rollup counts only {_shown(condition)}, which $match lacks.")
     conditions = [condition for key, condition in given.items() if key not in fixed]
+    for branch in shape.branches:
+        if mismatch := _unanswerable(definition, [*conditions, *branch.ranges]):
+            return mismatch
+    branches = []
+    for branch in shape.branches:
+        planned = _plan_branch(definition, branch)
+        if isinstance(planned, Mismatch):
+            return planned
+        branches.append(planned)
+    return Plan(definition, shape, conditions, branches)
+
+
+def _unanswerable(definition: Definition, conditions: list[Document]) -> Mismatch | None:
     for condition in conditions:
         for test in tests_in(condition):
             if definition.can_answer(test):
@@ -89,13 +102,7 @@ def match_shape(definition: Definition, shape: Shape) -> Plan | Mismatch:
             return Mismatch(f"$match tests {subject}, which is not a dimension of the rollup.")
     if sum(len(instants(conditions, path)) for path in definition.times) > MAX_INSTANTS:
         return Mismatch(f"$match cuts time at more than {MAX_INSTANTS} instants.")
-    branches = []
-    for branch in shape.branches:
-        planned = _plan_branch(definition, branch)
-        if isinstance(planned, Mismatch):
-            return planned
-        branches.append(planned)
-    return Plan(definition, shape, conditions, branches)
+    return None
 
 
 def _plan_branch(definition: Definition, branch: Branch) -> BranchPlan | Mismatch:

@@ -1,12 +1,12 @@
 """A pipeline in its four parts: the leading $match, stages before grouping, grouping, the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
-from truetally.rollup import conditions
+from truetally.rollup import conditions, labels
 from truetally.rollup.expressions import is_object, is_plain_path, paths_in, volatile_part
 from truetally.rollup.pipelines import Document, Pipeline, signature
 
@@ -66,6 +66,8 @@ class Branch:
     grouping: Grouping
     outputs: tuple[str, ...]  # the field of each accumulator
     later: Pipeline
+    labels: tuple[str, ...]  # outputs that are kept as sets: see `labels`
+    ranges: tuple[Document, ...] = ()  # conditions on dates, with which its facet begins
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +104,30 @@ def _facets(before: Pipeline, facets: Any) -> list[Branch]:
         place = next((n for n, it in enumerate(stages) if next(iter(it)) in _GROUPINGS), None)
         if place is None:
             raise _no_grouping(f"The $facet {facet!r}")
-        branches.append(_branch(facet, [*before, *map(_checked, stages[:place])], stages[place:]))
+        ranges, others = _without_ranges([*before, *map(_checked, stages[:place])])
+        branches.append(replace(_branch(facet, others, stages[place:]), ranges=ranges))
     return branches
+
+
+def _without_ranges(stages: Pipeline) -> tuple[tuple[Document, ...], Pipeline]:
+    """Dates that are tested on the source's own documents may change from call to call."""
+    ranges: list[Document] = []
+    others: Pipeline = []
+    for stage in stages:
+        if "$match" in stage and all("$match" in it or "$sort" in it for it in others):
+            each = conditions.split(stage["$match"])
+            ranges += filter(_is_date_range, each)
+            if kept := [it for it in each if not _is_date_range(it)]:
+                others.append({"$match": conditions.joined(kept)})
+        else:
+            others.append(stage)
+    return tuple(ranges), others
+
+
+def _is_date_range(condition: Document) -> bool:
+    tests = list(conditions.tests_in(condition))
+    is_range = (it.kind is conditions.Kind.DATE_RANGE and is_plain_path(it.path) for it in tests)
+    return bool(tests) and all(is_range)
 
 
 def _branch(facet: str | None, before: Pipeline, rest: Pipeline) -> Branch:
@@ -112,6 +136,8 @@ def _branch(facet: str | None, before: Pipeline, rest: Pipeline) -> Branch:
     group, implied = _as_group(name, argument)
     sorts = [place for place, stage in enumerate(before) if "$sort" in stage]
     order = before[sorts[-1]]["$sort"] if sorts else None
+    labelled = labels.labels_in(group) if order is None else ()
+    group, unpacking = labels.as_sets(group, labelled)
     outputs = tuple(field for field in group if field != "_id")
     accumulators = tuple(_accumulator(group[field], order) for field in outputs)
     # Only $first and $last can tell that there was a $sort, and only of the last one.
@@ -122,7 +148,8 @@ def _branch(facet: str | None, before: Pipeline, rest: Pipeline) -> Branch:
             "before the grouping."
         )
     stages = [stage for place, stage in enumerate(before) if place in needed or place not in sorts]
-    return Branch(facet, Grouping(stages, group["_id"], accumulators), outputs, implied + rest[1:])
+    grouping = Grouping(stages, group["_id"], accumulators)
+    return Branch(facet, grouping, outputs, unpacking + implied + rest[1:], labelled)
 
 
 def _as_group(name: str, argument: Any) -> tuple[Document, Pipeline]:
@@ -161,11 +188,6 @@ def _accumulator(written: Any, order: Document | None) -> Accumulator:
         _require(isinstance(argument, dict) and set(argument) == {"output", "sortBy"}, operator)
         return Accumulator(operator, argument["output"], _sort_order(operator, argument["sortBy"]))
     if operator in ("$first", "$last"):
-        if order is None:
-            raise UnsupportedPipeline(
-                f"{operator} has no $sort before it, so MongoDB may return any document's value. "
-                "Add a $sort, or use $min or $max."
-            )
         return Accumulator(operator, argument, _sort_order("$sort", order))
     remedy = _ACCUMULATOR_REMEDIES.get(
         operator, f"Group by the value too, and apply {operator} in a second $group"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
@@ -17,11 +18,12 @@ from truetally.rollup.conditions import tests_in
 from truetally.rollup.counting import counting
 from truetally.rollup.definition import Definition, Sampled, analyse
 from truetally.rollup.expressions import is_plain_path
+from truetally.rollup.labels import no_label
 from truetally.rollup.layout import Layout
 from truetally.rollup.times import Grain
 from truetally.source.rollups.counts import Counts
 from truetally.source.rollups.description import describe, size_of
-from truetally.source.rollups.samples import estimate, sample_fields
+from truetally.source.rollups.samples import estimate, has_varying_label, sample_fields
 from truetally.store import schema
 from truetally.store.rollups.records import Rollup
 from truetally.store.store import DatabaseStore
@@ -111,6 +113,7 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
     paths = list(dict.fromkeys(filter(is_plain_path, [*request.by, *tested])))
     sampled = run_sync(sample_fields(source, paths[:_MAX_SAMPLED_FIELDS]))
     definition = request.definition(sampled)
+    _require_labels_to_agree(source, definition)
     documents = run_sync(size_of(source)).documents
     layout = Layout(definition, is_collated=run_sync(describe(source)).collation is not None)
     now = run_sync(store.now(request.collection))
@@ -131,6 +134,18 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
             "test fewer fields in the leading $match and `by`."
         )
     return rollup, warnings
+
+
+def _require_labels_to_agree(source: Collection[Document], definition: Definition) -> None:
+    """Otherwise the rollup would be kept for answers that are all live."""
+    for branch in definition.shape.branches:
+        for label in branch.labels:
+            try:
+                if run_sync(has_varying_label(source, definition.shape, branch, label)):
+                    raise no_label(label)
+            except OperationFailure as error:
+                if not is_rejection(error):  # The trial reports documents that it fails on.
+                    raise
 
 
 def _worthwhile_grains(rows: Mapping[Grain | None, int], documents: int) -> tuple[Grain, ...]:

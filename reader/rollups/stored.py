@@ -17,7 +17,8 @@ async def run_stored(store: DatabaseStore, tail: Tail, plan: Plan) -> bytes | Fa
     """The documents as BSON. A pipeline that fails here is left to MongoDB."""
     if tail.has_unplaced:
         return FallbackReason.UNCOUNTED
-    answering = Answering(tail.rollup.layout, plan, tail.overlay)
+    rows_name = rows.rows_of(store, tail.rollup).name
+    answering = Answering(tail.rollup.layout, plan, tail.overlay, rows_name)
     try:
         pipeline = answering.pipeline(await _best_rows(store, tail, plan, answering))
         documents = await rows.aggregate(store, tail.rollup, pipeline, tail.read_at)

@@ -8,9 +8,12 @@ from pymongo.collection import Collection
 
 from truetally.core.times import ClusterTime
 from truetally.mongo.queries import Document, listed
+from truetally.rollup.conditions import joined
 from truetally.rollup.definition import Sampled
 from truetally.rollup.deltas import Delta
 from truetally.rollup.expressions import has_type
+from truetally.rollup.labels import has_several
+from truetally.rollup.shape import Branch, Shape
 from truetally.rollup.times import UNBUCKETED_SLOT, Grain
 from truetally.source.rollups.counts import Counts
 from truetally.source.rollups.reads import chunks_of, id_of, read_raw
@@ -52,6 +55,22 @@ async def sample_fields(collection: Collection[Document], paths: Several[str]) -
             path for path, it in seen.items() if it["distinct"] > max(_HANDFUL, it["present"] / 4)
         ),
     )
+
+
+async def has_varying_label(
+    collection: Collection[Document], shape: Shape, branch: Branch, label: str
+) -> bool:
+    grouping = branch.grouping
+    values = grouping.accumulators[branch.outputs.index(label)].argument
+    stages: list[Document] = [
+        {"$sample": {"size": _DOCUMENTS}},
+        {"$match": joined([*shape.conditions, *branch.ranges])},
+        *grouping.stages,
+        {"$group": {"_id": grouping.key, "values": {"$addToSet": values}}},
+        {"$match": {"$expr": has_several("values")}},
+        {"$count": "groups"},
+    ]
+    return bool(await listed(collection.aggregate(stages)))
 
 
 async def estimate(counts: Counts, documents: int, at: ClusterTime) -> Estimate:

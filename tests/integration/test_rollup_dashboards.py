@@ -21,11 +21,7 @@ CONFIG = Config(catch_up_seconds=20)
 LIVE = {
     "transfers": "$push",
     "customer-history": "$push",
-    "rooms-week-on-week": "$first with no $sort, and a date among the accumulators",
-    "time-by-role": "$first with no $sort",
-    "dear-products": "$first with no $sort",
-    "invoice-summary": "a date inside a $facet",
-    "client-summary": "a date inside a $facet",
+    "rooms-week-on-week": "a moving date among the accumulators",
 }
 
 
@@ -96,7 +92,7 @@ def test_four_in_five_are_served_from_storage_with_no_rewriting(reader, created)
         if all(reader.aggregate(query.collection, it).rollup for it in query.pipelines)
     }
     assert {query.name for query in QUERIES} - served == set(LIVE)
-    assert (len(served), len(QUERIES)) == (28, 35)
+    assert (len(served), len(QUERIES)) == (32, 35)
     assert len(served) >= 0.8 * len(QUERIES)
 
 

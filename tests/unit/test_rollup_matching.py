@@ -92,7 +92,6 @@ def test_first_is_served_only_in_its_own_order():
     ("pipeline", "named"),
     [
         (sales(all={"$push": "$sku"}), r"\$push.*second \$group"),
-        (sales(any={"$first": "$sku"}), r"\$first has no \$sort"),
         (sales(_id={"$rand": {}}), r"\$group uses \$rand"),
         (sales(before=[{"$set": {"age": "$$NOW"}}]), r"\$set uses \$\$NOW"),
         (sales(before=[{"$lookup": {"from": "x", "pipeline": [], "as": "y"}}]), r"\$lookup"),
