@@ -90,7 +90,7 @@ class SlowQueries:
         field = "originatingCommand" if "originatingCommand" in entry else "command"
         command = entry.get(field) or {}
         database, _, collection = entry["ns"].partition(".")
-        kind = next(iter(command), None)
+        kind = next((it for it in ("aggregate", "count", "$truncated") if it in command), None)
         if kind == "$truncated" and command[kind].startswith(("{ aggregate:", "{ count:")):
             self.left_out[Omission.TRUNCATED] += 1
         if kind not in ("aggregate", "count") or not _is_wanted(entry, database, collection):

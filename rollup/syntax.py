@@ -39,6 +39,9 @@ _GRAMMAR = r"""
         | /`([^`\\$]|\$(?!\{)|\\[\s\S])*+`/
     REGEX: /\/(?![*\/])([^\/\\\[\n]|\\.|\[([^\]\\\n]|\\.)*+\])++\/[a-z]*/
 
+    MARKDOWN_FENCE.2: /```\w*/
+
+    %ignore MARKDOWN_FENCE
     %ignore /[\s\ufeff]+/
     %ignore /\/\/[^\n]*/
     %ignore /\/\*[\s\S]*?\*\//

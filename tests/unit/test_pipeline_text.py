@@ -102,6 +102,7 @@ def test_now_is_the_time_of_reading():
         (f"const pipeline = {WRITTEN};", None),
         ("let newest = 'paid'\nconst n = 'n';\n[{$match: {state: newest}}, {$count: n}]", None),
         *((WRITTEN.encode(it), None) for it in ("utf-8", "utf-8-sig", "utf-16")),
+        (f"```js\n{WRITTEN}\n```\n", None),
         (f"// old Mac\r{WRITTEN}\r\n", None),
     ],
 )

@@ -40,7 +40,9 @@ def test_calls_with_other_values_and_endings_are_one_shape_and_the_costliest_lea
 
 
 def test_a_count_command_is_the_pipeline_of_count_documents():
-    [shape] = shapes_of(entry(command={"count": "orders", "query": {"state": "paid"}}))
+    [shape] = shapes_of(
+        entry(command={"$db": "shop", "count": "orders", "query": {"state": "paid"}})
+    )
     assert shape.example == [
         {"$match": {"state": "paid"}},
         {"$group": {"_id": 1, "n": {"$sum": 1}}},
