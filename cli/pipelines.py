@@ -15,6 +15,14 @@ from truetally.cli.output import note, print_table, say
 from truetally.rollup.pipelines import CODEC, Document, Pipeline
 from truetally.rollup.text import MAX_TEXT_BYTES, parse_pipeline
 
+
+def utf8(text: str) -> str:
+    """The type of a name: a shell can pass bytes that MongoDB has no spelling for."""
+    if text != text.encode(errors="replace").decode():
+        raise ValueError("It is not UTF-8 text. Check the terminal's encoding.")
+    return text
+
+
 pipeline_file = click.argument("file", type=click.File("rb"))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from truetally.core.errors import InvalidPipeline, UnreadableFile, UnsupportedPipeline
 from truetally.rollup import literals, pipelines
+from truetally.rollup.matching import Mismatch, try_shape
 from truetally.rollup.pipelines import Document, Pipeline
 from truetally.rollup.text import counting
 
@@ -103,7 +104,7 @@ class SlowQueries:
             self.left_out[Omission.FROM_MONGOS] += 1
         else:
             pipeline = command["pipeline"] if kind == "aggregate" else _as_pipeline(command)
-            if OWN_NAME.encode() in pipelines.encode(pipeline) and _is_at_a_snapshot(command):
+            if _is_from_a_tool(command, pipeline):
                 return None
             milliseconds = int(entry["millis" if "millis" in entry else "durationMillis"])
             return SlowQuery(
@@ -124,8 +125,16 @@ def _is_wanted(entry: Document, database: str, collection: str) -> bool:
     return not (is_internal or has_failed or collection.startswith(("$cmd", "system.", OWN_NAME)))
 
 
-def _is_at_a_snapshot(command: Document) -> bool:
-    return "atClusterTime" in command.get("readConcern", ())
+def _is_from_a_tool(command: Document, pipeline: Pipeline) -> bool:
+    """It looks at the collection as Compass does, or is Truetally's on an application's client."""
+    encoded = pipelines.encode(pipeline)
+    if pipeline and next(iter(pipeline[0])) in ("$collStats", "$indexStats", "$sample"):
+        return True
+    # Of its reads at a snapshot, only the callers' pipelines that ran live are of interest.
+    is_at_a_snapshot = "atClusterTime" in command.get("readConcern", ())
+    return is_at_a_snapshot and (
+        OWN_NAME.encode() in encoded or isinstance(try_shape(encoded), Mismatch)
+    )
 
 
 def _as_pipeline(count: Document) -> Pipeline:

@@ -10,13 +10,14 @@ from truetally.cli.pipelines import (
     print_documents,
     read_pipeline,
     source_database,
+    utf8,
 )
 from truetally.mongo.queries import Document
 from truetally.reader import Reader
 
 
 @click.command()
-@click.argument("collection")
+@click.argument("collection", type=utf8)
 @pipeline_file
 @click.option("--live", is_flag=True, help="Run it on the collection, whatever is stored.")
 @with_app
@@ -49,7 +50,7 @@ def aggregate(app: App, collection: str, file: BinaryIO, live: bool) -> None:
 
 
 @click.command()
-@click.argument("collection")
+@click.argument("collection", type=utf8)
 @pipeline_file
 @with_app
 def explain(app: App, collection: str, file: BinaryIO) -> None:

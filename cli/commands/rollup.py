@@ -5,7 +5,7 @@ import click
 
 from truetally.cli.app import App, with_app
 from truetally.cli.output import note, print_table, progress, say
-from truetally.cli.pipelines import pipeline_file, read_pipeline, source_database
+from truetally.cli.pipelines import pipeline_file, read_pipeline, source_database, utf8
 from truetally.mongo.queries import Document
 from truetally.projector import Admin
 
@@ -27,14 +27,17 @@ def _claims(
 
 
 @rollup.command()
-@click.argument("name")
-@click.argument("collection")
+@click.argument("name", type=utf8)
+@click.argument("collection", type=utf8)
 @pipeline_file
-@click.option("--by", multiple=True, metavar="FIELD", help="Let later pipelines filter on it too.")
+@click.option(
+    "--by", multiple=True, type=utf8, metavar="FIELD", help="Let later pipelines filter on it too."
+)
 @click.option(
     "--claim",
     "claims",
     multiple=True,
+    type=utf8,
     metavar="FIELD=CLAIM",
     callback=_claims,
     help="Over HTTP, take the field's value from this claim of the caller's token.",
@@ -71,7 +74,7 @@ def list_rollups(app: App) -> None:
 
 
 @rollup.command()
-@click.argument("name")
+@click.argument("name", type=utf8)
 @with_app
 def audit(app: App, name: str) -> int:
     """Compare the rollup with a recount. A difference is repaired, and exits 1."""
@@ -82,7 +85,7 @@ def audit(app: App, name: str) -> int:
 
 
 @rollup.command()
-@click.argument("name")
+@click.argument("name", type=utf8)
 @with_app
 def drop(app: App, name: str) -> None:
     """Remove the rollup and all that it stores. Its pipelines run live from then on."""

@@ -138,12 +138,13 @@ def test_explain_names_the_rollup_or_what_stands_in_its_way(cli, orders):
     assert "sales: $match tests channel" in cli("explain orders -", text=LATER).stdout
 
 
-def test_a_claim_is_stored_and_a_malformed_one_is_wrong_usage(cli, orders):
+def test_a_claim_is_stored_and_malformed_arguments_are_wrong_usage(cli, orders):
     created = cli.json("rollup create sales orders - --claim channel=via", text=EXAMPLE)
     assert created["claims"] == {"channel": "via"}
     cli("rollup create sales orders - --claim channel", text=EXAMPLE, exit_code=2)
     cli("rollup create sales orders - --claim a=b --claim a=c", text=EXAMPLE, exit_code=2)
     cli("rollup create sales orders no-such-file", exit_code=2)
+    assert "not UTF-8" in cli("rollup drop sal\udce9s", exit_code=2).stderr
 
 
 @pytest.mark.parametrize(

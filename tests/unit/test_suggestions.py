@@ -92,6 +92,8 @@ def test_what_no_rollup_can_serve_says_why(line, cause):
         pytest.param('{"msg": "count", "a": ' + "[" * 100_000, "unreadable", id="deep"),
         (entry(options={"fromMongos": True}), "from_mongos"),
         (entry(ns="blog.orders"), "other_database"),
+        (entry([{"$sample": {"size": 5}}, BY_STATE]), None),
+        (entry([since(1)], options={"readConcern": {"atClusterTime": 1}}), None),
         (entry(appName="truetally"), None),
         (entry(ns="shop.truetally.rollups"), None),
         (entry([BY_STATE, {"$out": "copy"}]), None),
