@@ -23,7 +23,7 @@ from truetally.rollup.layout import Layout
 from truetally.rollup.times import Grain
 from truetally.source.rollups.counts import Counts
 from truetally.source.rollups.description import describe, size_of
-from truetally.source.rollups.samples import estimate, has_varying_label, sample_fields
+from truetally.source.rollups.samples import estimate, has_varying_label, is_absent, sample_fields
 from truetally.store import schema
 from truetally.store.rollups.records import Rollup
 from truetally.store.store import DatabaseStore
@@ -124,6 +124,11 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
     rollup = Rollup(new_id(), *request, sampled, grains, types if is_ranked else None, total, now)
 
     warnings = index_advice(store.database, definition)
+    warnings += [
+        f"No document in a sample of {request.collection!r} has the field {field!r}. Check its name."
+        for field in definition.by
+        if documents and run_sync(is_absent(source, field))
+    ]
     lasting = (
         total if documents >= _TELLING_DOCUMENTS else rows.get(None, 0) + rows.get(Grain.MONTH, 0)
     )

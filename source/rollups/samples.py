@@ -57,6 +57,14 @@ async def sample_fields(collection: Collection[Document], paths: Several[str]) -
     )
 
 
+async def is_absent(collection: Collection[Document], path: str) -> bool:
+    stages: list[Document] = [
+        {"$sample": {"size": _DOCUMENTS}},
+        {"$match": {path: {"$exists": True}}},
+    ]
+    return not await listed(collection.aggregate([*stages, {"$count": "documents"}]))
+
+
 async def has_varying_label(
     collection: Collection[Document], shape: Shape, branch: Branch, label: str
 ) -> bool:

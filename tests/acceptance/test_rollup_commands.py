@@ -138,6 +138,11 @@ def test_explain_names_the_rollup_or_what_stands_in_its_way(cli, orders):
     assert "sales: $match tests channel" in cli("explain orders -", text=LATER).stdout
 
 
+def test_a_misspelt_field_is_pointed_out(cli, orders):
+    notes = cli("rollup create sales orders - --by chanel --by state", text=EXAMPLE).stderr
+    assert "the field 'chanel'" in notes and "'state'" not in notes
+
+
 def test_a_claim_is_stored_and_malformed_arguments_are_wrong_usage(cli, orders):
     created = cli.json("rollup create sales orders - --claim channel=via", text=EXAMPLE)
     assert created["claims"] == {"channel": "via"}

@@ -59,7 +59,8 @@ def test_create_reports_what_it_built_and_what_it_needs(shop):
         on_progress=events.append,
         on_warning=events.append,
     )
-    assert 'createIndex({"at": 1})' in events[0] and report["warnings"] == events[:1]
+    assert 'createIndex({"at": 1})' in events[0] and report["warnings"] == events[:2]
+    assert "has the field 'channel'" in events[1]
     assert events[-1] == {"done": 60, "total": 60}
     assert (report["outcome"], report["state"], report["matches_live"]) == (
         "Created",
