@@ -125,7 +125,7 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
 
     warnings = index_advice(store.database, definition)
     warnings += [
-        f"No document in a sample of {request.collection!r} has the field {field!r}. Check its name."
+        f"No sampled document of {request.collection!r} has the field {field!r}. Check its name."
         for field in definition.by
         if documents and run_sync(is_absent(source, field))
     ]

@@ -8,14 +8,12 @@ import pytest
 
 from tests.support import dashboards
 from tests.support.rollups.oracle import own_answer
-from tests.support.world import eventually
+from tests.support.rollups.shop import CONFIG, Shop
 from truetally.core.errors import UnsupportedPipeline
-from truetally.projector import Admin, Projector
+from truetally.projector import Admin
 from truetally.reader import Reader
-from truetally.store.config import Config
 
 QUERIES = dashboards.queries()
-CONFIG = Config(catch_up_seconds=20)
 
 # These are answered live, and the rest from storage.
 LIVE = {
@@ -57,18 +55,8 @@ def history(request, database, created):
     if request.param == "after writes":
         dashboards.change(database, random.Random(1))
     if request.param == "after they are folded":
-        with Projector(database, None, CONFIG).running():
-            dashboards.change(database, random.Random(2))
-            await_fold(database)
-
-
-def await_fold(database):
-    """Until every rollup's rows hold the writes so far."""
-    with database.client.start_session() as session:
-        database.orders.update_one({}, {"$inc": {"amount": 1}}, session=session)
-        written = session.operation_time
-    position = database["truetally.projector"]
-    eventually(lambda: min(position.find_one("position")["times"].values()) >= written)
+        dashboards.change(database, random.Random(2))
+        Shop(database).fold()
 
 
 @pytest.mark.parametrize("query", QUERIES, ids=lambda it: it.name)
