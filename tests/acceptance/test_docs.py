@@ -1,69 +1,79 @@
-"""The manual's examples run, and its reference tables are complete."""
+"""The manual's examples run and print what it shows, and its reference tables are complete."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.manual import follow, steps_of
+from tests.support.manual import ROOT, Step, follow, steps_of
 from truetally.cli.main import COMMANDS
 from truetally.core import errors
 from truetally.core.lifecycle import FallbackReason
 from truetally.store.config import Config
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = {it.stem: it for it in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+# Their commands run the tests and the benchmarks.
+FOR_DEVELOPERS = {"testing", "performance"}
+LATER = {"http", "dashboard", "notifications", "deployment", "atlas"}
+WITH_RANDOM_FIGURES = {"README", "tutorial", "fastapi", "django", "rollups", "your-own-catalogue"}
+AFTER_THE_REVIEW_TUTORIAL = {"history", "switches", "operations", "notifications", "http"}
+
+CONNECTED = """
+import os
+from pymongo import MongoClient
+from truetally.projector import Admin
+from truetally.reader import SYSTEM, Reader
+from truetally.review import CATALOGUE
+uri = os.environ["TRUETALLY_URI"]
+client = MongoClient(uri)
+database = client.get_default_database()
+"""
+PARCELS = """
+from truetally.core import Catalogue, Count, Family, Tenant
+weight = Family("weight", classify=lambda it: [Count(())], views={"all": lambda it: {}})
+CATALOGUE = Catalogue(
+    "parcels", collection="parcels", tenant=Tenant("depot"), partition="load", families=[weight]
+)
+Admin(database, CATALOGUE).init()
+parcels = [{"state": "held"}, {"state": "lost"}]
+convert_some, save_new_unit, send_email = (lambda *session: 0,) * 3
+"""
+# What a reference page's Python takes for granted.
+PREAMBLES = {
+    "catalogue": CONNECTED + "Admin(database, CATALOGUE).init()\n",
+    "history": CONNECTED,
+    "notifications": CONNECTED,
+    "operations": CONNECTED + PARCELS,
+}
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    return PAGES[name].read_text()
 
 
-def examples(name, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
-    assert found
-    return "\n".join(found)
-
-
-def run(command, uri):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "TRUETALLY_URI": uri, "PATH": path}
-    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-@pytest.mark.parametrize("name", ["library", "guarantees", "errors", "your-own-catalogue"])
-def test_the_python_examples_run(name, uri, tmp_path):
-    (tmp_path / "example.py").write_text(examples(name, "python"))
-    assert run([sys.executable, tmp_path / "example.py"], uri) == ""
-
-
-def test_the_orders_walk_through_runs(uri):
-    assert (ROOT / "examples" / "orders.py").read_text() in page("your-own-catalogue")
-    output = run(["bash", "-ec", examples("your-own-catalogue", "sh")], uri)
-    assert "Materialized" in output and "paid.revenue_cents" in output and "InParity" in output
-
-
-def test_the_existing_platform_walk_through_runs(uri):
-    output = run(["bash", "-ec", examples("existing-platform", "sh")], uri)
-    assert "Materialized" in output and "InParity" in output
-    assert run([sys.executable, "-c", examples("existing-platform", "python")], uri) == ""
-
-
-def test_the_rollups_walk_through_runs(uri, tmp_path):
-    output = run(["bash", "-ec", examples("rollups", "sh")], uri)
-    assert "Materialized, from the rollup sales" in output and "InParity" in output
-    (tmp_path / "example.py").write_text(examples("rollups", "python"))
-    assert run([sys.executable, tmp_path / "example.py"], uri) == ""
-
-
-@pytest.mark.parametrize("name", ["../README", "tutorial", "review-tutorial", "fastapi", "django"])
+@pytest.mark.parametrize(
+    "name", [it for it in PAGES if it not in FOR_DEVELOPERS | LATER and steps_of(page(it))]
+)
 def test_a_page_can_be_followed(name, uri, tmp_path):
-    follow(steps_of(page(name)), uri, tmp_path, has_random_figures=name != "review-tutorial")
+    steps = steps_of(page(name), PREAMBLES.get(name, ""))
+    if name in AFTER_THE_REVIEW_TUTORIAL:
+        steps = steps_of(page("review-tutorial").split("\n## 2.")[0]) + steps
+    follow(steps, uri, tmp_path, has_random_figures=name in WITH_RANDOM_FIGURES)
+
+
+@pytest.mark.parametrize(
+    "step", [Step("false | cat"), Step("echo 2", ["3"]), Step("echo a; echo b", ["b", "a"])]
+)
+def test_a_wrong_example_is_caught(step, uri, tmp_path):
+    with pytest.raises(AssertionError):
+        follow([step], uri, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "example"), [("your-own-catalogue", "orders.py"), ("tutorial", "rollups/sales.js")]
+)
+def test_a_page_quotes_its_example_as_it_is(name, example):
+    code = (ROOT / "examples" / example).read_text()
+    assert re.sub(r"^//.*\n", "", code) in page(name)
 
 
 def test_every_error_and_fallback_reason_is_listed():
@@ -78,7 +88,19 @@ def test_every_setting_and_command_is_listed():
     assert [name for name in COMMANDS if f"`{name}" not in page("cli")] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(path):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text())
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.+)", path.read_text())
+    return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page(name)):
+        target = PAGES[name].parent / file if file else PAGES[name]
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    table = page("README").split("## Manual")[1]
+    assert [name for name in PAGES if f"(docs/{name}.md)" not in table] == ["README"]

@@ -47,7 +47,7 @@ class Step:
     shown: list[str] = field(default_factory=list)
 
 
-def steps_of(text):
+def steps_of(text, preamble=""):
     steps, program, printed, place = [], [], [], 0
     for block in _BLOCK.finditer(text):
         language, body = block["language"], block["body"]
@@ -66,7 +66,7 @@ def steps_of(text):
                 command, *shown = re.split(r"(?<!\\)\n", part)
                 steps.append(Step(command, shown))
     if program:
-        saving = _saving("page.py", "\n".join(program))
+        saving = _saving("page.py", "\n".join([preamble, *program]))
         steps.insert(place, Step(f"{saving}python page.py", printed))
     return steps
 
