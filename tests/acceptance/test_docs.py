@@ -14,7 +14,15 @@ PAGES = {it.stem: it for it in [ROOT / "README.md", *sorted((ROOT / "docs").glob
 # Their commands run the tests and the benchmarks.
 FOR_DEVELOPERS = {"testing", "performance"}
 LATER = {"http", "dashboard", "notifications", "deployment", "atlas"}
-WITH_RANDOM_FIGURES = {"README", "tutorial", "fastapi", "django", "rollups", "your-own-catalogue"}
+WITH_RANDOM_FIGURES = {
+    "README",
+    "tutorial",
+    "fastapi",
+    "django",
+    "node",
+    "rollups",
+    "your-own-catalogue",
+}
 AFTER_THE_REVIEW_TUTORIAL = {"history", "switches", "operations", "notifications", "http"}
 
 CONNECTED = """
@@ -27,6 +35,7 @@ uri = os.environ["TRUETALLY_URI"]
 client = MongoClient(uri)
 database = client.get_default_database()
 """
+INITIALISED = CONNECTED + "Admin(database, CATALOGUE).init()\n"
 PARCELS = """
 from truetally.core import Catalogue, Count, Family, Tenant
 weight = Family("weight", classify=lambda it: [Count(())], views={"all": lambda it: {}})
@@ -39,7 +48,8 @@ convert_some, save_new_unit, send_email = (lambda *session: 0,) * 3
 """
 # What a reference page's Python takes for granted.
 PREAMBLES = {
-    "catalogue": CONNECTED + "Admin(database, CATALOGUE).init()\n",
+    "catalogue": INITIALISED,
+    "errors": INITIALISED,
     "history": CONNECTED,
     "notifications": CONNECTED,
     "operations": CONNECTED + PARCELS,
