@@ -195,6 +195,15 @@ def test_rollups_are_built_kept_and_read_under_their_roles(site):
     Admin(builder).drop_rollup("by-k")
 
 
+def test_the_built_in_read_write_role_is_enough_for_a_trial(site):
+    roles = [{"role": "readWrite", "db": site.name}]
+    site.root.admin.command("createUser", site.name, pwd=site.server.password, roles=roles)
+    uri = site.server.uri(site.name, site.name)
+    for command in (("init",), ("enable", "p1"), ("doctor",)):
+        site.cli(uri, *command)
+    assert site.cli(uri, "query", "p1")["read_source"] == "Materialized"
+
+
 def test_the_projector_role_upgrades_the_first_format(site):
     world, store = site.world, site.world.store
     world.admin.enable("p1")
