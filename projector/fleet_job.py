@@ -54,34 +54,35 @@ def reconcile_despite_races(leader: Leader, tenant: str, mode: Mode) -> dict[str
 
 
 def _reconcile_all(leader: Leader, job: Job, mode: Mode, deadline: float) -> dict[str, int] | None:
-    store, config = leader.store, leader.store.config
+    store = leader.store
     if job.id not in leader.fleets:
-        leader.fleets = {job.id: _all_tenants(store)}
+        leader.fleets, leader.batched = {job.id: _all_tenants(store)}, {}
     everyone = leader.fleets[job.id]
     results = Counter(job.progress.results if job.progress else {})
     remaining = _after(everyone, job.progress.after if job.progress else None)
-
-    def note(tenant: str) -> bool:
-        progress = Progress(results.total(), len(everyone), tenant, results)
-        return run_sync(jobs.note_progress(store, job, progress))
-
-    for start in range(0, len(remaining), config.backfill_tenants):
-        batch, started = remaining[start : start + config.backfill_tenants], time.monotonic()
-        outcomes: dict[str, str] = {}
-        if mode == "backfill":
-            with contained(mode, None):
-                outcomes = backfill_together(leader, batch)
-        if "Rebuilt" in outcomes.values():
-            _keep_to_the_rate(store, started)
-        for tenant in batch:
-            results[outcomes.get(tenant) or _reconcile_one(leader, tenant, mode)] += 1
-            if (tenant not in outcomes or tenant == batch[-1]) and not note(tenant):
-                return None
-            # The next slice would count those that were done together as AlreadyCurrent.
-            may_pause = tenant == batch[-1] or not outcomes
-            if may_pause and time.monotonic() > deadline:
+    for index, tenant in enumerate(remaining):
+        if tenant not in leader.batched:
+            batch = remaining[index : index + store.config.backfill_tenants]
+            leader.batched = _reconcile_together(leader, batch, mode)
+        outcome = leader.batched.pop(tenant)
+        results[outcome or _reconcile_one(leader, tenant, mode)] += 1
+        if outcome is None or not leader.batched:
+            progress = Progress(results.total(), len(everyone), tenant, results)
+            is_wanted = run_sync(jobs.note_progress(store, job, progress))
+            if not is_wanted or time.monotonic() > deadline:
                 return None
     return dict(results)
+
+
+def _reconcile_together(leader: Leader, batch: list[str], mode: Mode) -> dict[str, str | None]:
+    """Each one's outcome, or None if it needs a turn of its own."""
+    started, outcomes = time.monotonic(), dict[str, str]()
+    if mode == "backfill":
+        with contained(mode, None):
+            outcomes = backfill_together(leader, batch)
+    if "Rebuilt" in outcomes.values():
+        _keep_to_the_rate(leader.store, started)
+    return {tenant: outcomes.get(tenant) for tenant in batch}
 
 
 def _reconcile_one(leader: Leader, tenant: str, mode: Mode) -> str:

@@ -21,6 +21,8 @@ class Leader:
         self.setup_changed = threading.Event()
         # The tenants of the fleet job under way, listed once per term.
         self.fleets: dict[str, list[str]] = {}
+        # What is left of that job's batch, so that its next slice need not count it again.
+        self.batched: dict[str, str | None] = {}
         # Two reconciles of one tenant would only undo each other's claim.
         self.reconciling = threading.Lock()
         self.checkpointing = threading.RLock()

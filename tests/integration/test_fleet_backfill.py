@@ -58,6 +58,17 @@ def test_a_tenant_disabled_during_the_count_is_not_made_fresh(world, monkeypatch
     world.stored("p3")
 
 
+def test_a_batch_that_is_left_to_single_recounts_is_scanned_once(world, monkeypatch):
+    for name in NAMES:
+        world.add_project(name, studies=1, enable=False)
+        world.raw_vote(f"{name}-0", decision="perhaps")
+    scans, count = [], batch_backfill._count
+    monkeypatch.setattr(batch_backfill, "_count", lambda *it: scans.append(it[1]) or count(*it))
+    monkeypatch.setattr(fleet_job, "SLICE_SECONDS", 0)
+    assert world.admin.enable_all()["projects"] == {"Rebuilt": 6}
+    assert scans == [NAMES]
+
+
 def test_a_large_fleet_takes_few_commands_and_leaves_its_checkpoints_to_the_daemon(make_world):
     world = make_world(max_recount_documents=200)
     settings = world.add_project("p", enable=False)
