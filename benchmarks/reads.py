@@ -107,7 +107,7 @@ def _group_only(admin: Admin) -> None:
     """The recount's scans, side by side, with nothing classified."""
 
     def scan(families: frozenset[str]) -> None:
-        image = image_expression(CATALOGUE, "$", fields_of(CATALOGUE, families))
+        image = image_expression(CATALOGUE, sorted(fields_of(CATALOGUE, families)))
         group = {"$group": {"_id": image, "count": {"$sum": 1}}}
         admin.store.source.aggregate([{"$match": {"project_id": "p"}}, group]).to_list()
 

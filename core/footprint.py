@@ -1,6 +1,6 @@
 """The part of a document that a family reads.
 
-`prune` and `store.pipelines.pruned` are twins, one for Python and one for the server. Both keep
+`prune` and `source.footprints.pruned` are twins, one for Python and one for the server. Both keep
 a value of an unexpected shape as it is, so that a classifier can refuse it.
 """
 

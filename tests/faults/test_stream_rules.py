@@ -132,6 +132,7 @@ def test_a_skip_settles_the_entries_it_passes_over_and_no_later_one(world):
 
 def test_a_reader_adds_only_the_events_between_the_position_and_its_snapshot(world):
     world.add_project(studies=30)
+    world.add_project("p2")
     tap = Tap(world)
     reader = world.exits.enter_context(Reader(*tap.parts))
     world.stored(reader=reader)
@@ -141,7 +142,8 @@ def test_a_reader_adds_only_the_events_between_the_position_and_its_snapshot(wor
 
     def let_another_request_read_further():
         world.raw_vote("p1-1")
-        world.stored(reader=reader)
+        # The cursor is shared. A request for p1 would wait for the rows that are being read.
+        world.stored("p2", reader=reader)
 
     world.projects.update_one({"_id": "p1"}, {"$set": {"name": "Rows are read again"}})
     overtaken = tap.before("aggregate", world.store.rows, let_another_request_read_further)
