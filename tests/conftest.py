@@ -8,7 +8,7 @@ from pymongo import MongoClient
 
 from tests.support import servers
 
-pytest_plugins = ["tests.support.world", "tests.support.rollups.shop"]
+pytest_plugins = ["tests.support.world", "tests.support.bakery", "tests.support.rollups.shop"]
 
 settings.register_profile(
     "seeded",

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pymongo import AsyncMongoClient, MongoClient, monitoring
 
+from tests.support.tools import Tap
 from tests.support.world import SCREENING
 from truetally.core import errors
 from truetally.reader import SYSTEM, AsyncReader, Reader
@@ -228,6 +229,14 @@ def test_a_reader_whose_buffer_overflows_is_live_until_the_projector_catches_up(
     assert world.check(reader=small).fallback_reason == "StreamBehind"
     with world.projector():
         world.await_stored(reader=small)
+
+
+def test_a_new_reader_that_a_fold_overtakes_still_answers_from_the_rows(world):
+    tap = Tap(world)
+    with world.projector(), Reader(*tap.parts) as reader:
+        has_run = tap.before("aggregate", world.store.projector, world.await_fold)
+        world.stored(reader=reader)
+        assert has_run.is_set()
 
 
 def test_threads_that_share_a_reader_each_see_their_own_writes(world):

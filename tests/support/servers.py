@@ -9,6 +9,7 @@ TRUETALLY_TEST_MONGODB chooses the version: 7.0, 8.0 (the default) or newest.
 """
 
 import os
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
+from bson import Int64
 from pymongo import MongoClient
 from pymongo.errors import ConnectionFailure
 
@@ -36,8 +39,9 @@ MONGOS_PARAMETERS = {"mongosShutdownTimeoutMillisForSignaledShutdown": 100}
 class Deployment:
     uri: str  # names no database: see `with_database`
     members: list[ServerProcess]  # in a sharded cluster, the router
-    shards: dict[str, ServerProcess] = field(default_factory=dict)
+    shards: dict[str, ServerProcess] = field(default_factory=dict)  # the first member of each
     config_server: ServerProcess | None = None
+    shard_sets: dict[str, "Deployment"] = field(default_factory=dict)
 
     def primary(self):
         """Wait for a member that takes writes."""
@@ -100,32 +104,32 @@ def standalone(*arguments, parameters=None):
 
 
 @contextmanager
-def replica_set(size, *arguments, parameters=None, **config):
+def replica_set(size, *arguments, parameters=None, name=SET_NAME, **config):
     with ExitStack() as stack:
         members = [
-            stack.enter_context(server("--replSet", SET_NAME, *arguments, parameters=parameters))
+            stack.enter_context(server("--replSet", name, *arguments, parameters=parameters))
             for _ in range(size)
         ]
         in_parallel(ServerProcess.start, members)
-        form_replica_set(SET_NAME, members, **config)
+        form_replica_set(name, members, **config)
         hosts = ",".join(member.address for member in members)
-        yield Deployment(f"mongodb://{hosts}/?replicaSet={SET_NAME}", members)
+        yield Deployment(f"mongodb://{hosts}/?replicaSet={name}", members)
 
 
-def single_member(*arguments, parameters=None):
-    return replica_set(1, *arguments, parameters=parameters)
+def single_member(*arguments, parameters=None, name=SET_NAME):
+    return replica_set(1, *arguments, parameters=parameters, name=name)
 
 
 @contextmanager
-def three_members(*arguments, parameters=None, election_timeout_ms=2000):
+def three_members(*arguments, parameters=None, name=SET_NAME, election_timeout_ms=2000):
     settings = {"electionTimeoutMillis": election_timeout_ms, "heartbeatIntervalMillis": 500}
     with (
-        replica_set(3, *arguments, parameters=parameters, settings=settings) as deployment,
-        MongoClient(deployment.uri) as client,
+        replica_set(3, *arguments, parameters=parameters, name=name, settings=settings) as started,
+        MongoClient(started.uri) as client,
     ):
         # New members get their vote only after they have caught up.
         assert wait_until(lambda: voters(client) == 3), "the secondaries never joined"
-        yield deployment
+        yield started
 
 
 def voters(client):
@@ -133,31 +137,90 @@ def voters(client):
 
 
 @contextmanager
-def sharded_cluster(*arguments, parameters=None, router_arguments=(), router_parameters=None):
-    """A config server, the shards `shard0` and `shard1` of one member each, and a router."""
+def sharded_cluster(
+    *arguments, parameters=None, router_arguments=(), router_parameters=None, replicated=()
+):
+    """A config server, the shards `shard0` and `shard1`, and a router.
+
+    The shards named in `replicated` have three members, and the others one.
+    """
     # With one member each, every default read would wait for the next periodic journal flush.
     parameters = {"journalCommitInterval": 5, **(parameters or {})}
     roles = {"config": "--configsvr", "shard0": "--shardsvr", "shard1": "--shardsvr"}
     with ExitStack() as stack:
-        sets = {
-            name: stack.enter_context(
-                server("--replSet", name, role, *arguments, parameters=parameters)
-            )
-            for name, role in roles.items()
-        }
-        in_parallel(ServerProcess.start, sets.values())
-        in_parallel(lambda name: form_replica_set(name, [sets[name]]), sets)
-        config_server = sets.pop("config")
+        sets = {}
+
+        def start(name):
+            kind = three_members if name in replicated else single_member
+            starting = kind(roles[name], *arguments, parameters=parameters, name=name)
+            sets[name] = stack.enter_context(starting)
+
+        in_parallel(start, roles)
+        [config_server] = sets.pop("config").members
+        sets = dict(sorted(sets.items()))
         routing = ["--configdb", f"config/{config_server.address}", *router_arguments]
         router = stack.enter_context(
             server(*routing, parameters=router_parameters, program="mongos")
         )
         router.start()
         uri = f"mongodb://{router.address}/"
+        shards = {name: it.members[0] for name, it in sets.items()}
         with MongoClient(uri) as client:
-            for name, shard in sets.items():
+            for name, shard in shards.items():
                 client.admin.command("addShard", f"{name}/{shard.address}", name=name)
-        yield Deployment(uri, [router], sets, config_server)
+        yield Deployment(uri, [router], shards, config_server, sets)
+
+
+@contextmanager
+def restored_afterwards(deployment):
+    """Copies a replica set's data files as a disk snapshot would. The block's writes are undone."""
+    members = deployment.members
+    for member in members:
+        member.pause()
+    for member in members:
+        _copy_data(member)
+    for member in members:
+        member.resume()
+    try:
+        yield
+    finally:
+        in_parallel(ServerProcess.kill, members)
+        for member in members:
+            shutil.rmtree(member.folder / "data")
+            (member.folder / "backup").rename(member.folder / "data")
+        in_parallel(ServerProcess.start, members)
+        deployment.primary()
+
+
+def _copy_data(member):
+    process = psutil.Process(int((member.folder / "server.pid").read_text()))
+    assert wait_until(lambda: process.status() == psutil.STATUS_STOPPED), "the member runs on"
+    # The journal's spare files are large and empty.
+    spare = shutil.ignore_patterns("WiredTigerPreplog.*", "WiredTigerTmplog.*")
+    shutil.copytree(member.folder / "data", member.folder / "backup", ignore=spare)
+
+
+def change_cursors(database):
+    """The server's account of each cursor on the database's changes, idle or at work."""
+    listing = [
+        {"$currentOp": {"idleCursors": True, "localOps": True}},
+        {
+            "$match": {
+                "cursor.originatingCommand.$db": database.name,
+                "cursor.originatingCommand.pipeline.0.$changeStream": {"$exists": True},
+            }
+        },
+    ]
+    return database.client.admin.aggregate(listing).to_list()
+
+
+def kill_change_cursors(database):
+    """Returns how many there were. PyMongo's own change stream would resume without a word."""
+    cursors = change_cursors(database)
+    for it in cursors:
+        collection = it["ns"].partition(".")[2]
+        database.command("killCursors", collection, cursors=[Int64(it["cursor"]["cursorId"])])
+    return len(cursors)
 
 
 @contextmanager
