@@ -1,8 +1,10 @@
-"""Random histories of every kind of write, with each read compared with a brute-force count."""
+"""Random histories of writes and accidents, with each read compared with a brute-force count."""
 
+import itertools
 import random
 import uuid
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -13,12 +15,15 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from pymongo import MongoClient
 
-from tests.support import generate, oracle
-from tests.support.servers import with_database
-from tests.support.world import World, eventually
+from tests.support import generate, oracle, servers
+from tests.support.accidents import Cancelled, Interrupted, forked, interrupted_at
+from tests.support.bakery import EDITIONS, Bakery, catalogue_options
+from tests.support.world import World, eventually, fail_point
 from truetally.core.errors import DocumentNotFound
 from truetally.mongo.driver import run_sync
+from truetally.reader import SYSTEM
 from truetally.store import lease
 
 PROJECTS = ("p1", "p2")
@@ -26,11 +31,19 @@ seeds = st.integers(0, 2**32).map(random.Random)
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, client, server_uri, sources):
+    """The review catalogue and the bakery's share a database and a projector."""
+
+    def __init__(self, client, deployment, accidents, sources):
         super().__init__()
         name = f"test_{uuid.uuid4().hex[:16]}"
-        self.world = World(client[name], with_database(server_uri, name), lease_seconds=1.5)
-        self.sources = sources
+        place = client[name], servers.with_database(deployment.uri, name)
+        self.world, self.bakery = (
+            World(*place, lease_seconds=1.5),
+            Bakery(*place, lease_seconds=1.5),
+        )
+        self.world.exits.enter_context(self.bakery.exits)
+        self.bakery_readers = {self.bakery.edition: self.bakery.reader}
+        self.deployment, self.accidents, self.sources = deployment, accidents, sources
         self.process = None
         self.rng = random.Random(0)
 
@@ -71,10 +84,12 @@ class Machine(RuleBasedStateMachine):
                 generate.random_study(rng, project, f"{name}-{n}", nulls=False) for n in range(8)
             )
             self.world.admin.enable(name)
+        self.bakery.open()
 
     @rule(rng=seeds)
     def write_raw(self, rng):
         self.raw_write(rng)
+        self.bakery.churn()
 
     @rule(rng=seeds)
     def write_through_the_hook(self, rng):
@@ -131,7 +146,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.process is None)
     @rule()
     def start_the_projector(self):
-        self.process = self.world.spawn("run")
+        self.process = self.world.spawn("run", *catalogue_options(self.bakery.edition))
         mine = f":{self.process.pid}:"
         eventually(lambda: mine in (run_sync(lease.current_holder(self.world.store)) or ""))
 
@@ -147,6 +162,66 @@ class Machine(RuleBasedStateMachine):
         self.world.reader.close()
         self.world.reader = self.world.new_reader()
 
+    @rule(rng=seeds)
+    def have_accidents(self, rng):
+        """They take turns, so that a short run has every kind."""
+        for accident in itertools.islice(self.accidents, 2):
+            accident(self, rng)
+            self.sources.append(accident)
+            self.every_answer_is_exact()
+
+    def write_and_read(self, rng):
+        self.write_raw(rng)
+        self.every_answer_is_exact()
+
+    def fork(self, rng):
+        with forked(lambda: self.write_and_read(random.Random(rng.random()))):
+            self.write_and_read(rng)
+
+    def interrupt(self, rng, work):
+        """Tries ever earlier points, until one comes before the work's end."""
+        for limit in (50_000, 10_000, 2_000, 400, 80, 10):
+            self.write_raw(rng)
+            with interrupted_at(rng.randrange(limit), rng.choice([Interrupted, Cancelled])) as hit:
+                work()
+            if hit:
+                return
+        pytest.fail("nothing was interrupted")
+
+    def interrupt_a_read(self, rng):
+        name, live = rng.choice(PROJECTS), rng.random() < 0.2
+        self.interrupt(rng, lambda: self.world.reader.query(name, caller=SYSTEM, live=live))
+
+    def interrupt_a_hooked_write(self, rng):
+        self.interrupt(rng, lambda: self.write_through_the_hook(rng))
+
+    def kill_the_cursors(self, rng):
+        self.write_raw(rng)
+        assert servers.kill_change_cursors(self.world.database)
+
+    def close_connections(self, rng):
+        lost = {"failCommands": ["getMore"], "closeConnection": True}
+        with fail_point(self.world.database.client, "failCommand", {"times": 2}, **lost):
+            self.write_and_read(rng)
+
+    def restore_a_backup(self, rng):
+        with servers.restored_afterwards(self.deployment):
+            self.bakery.add()
+            self.write_and_read(rng)
+
+    def redeploy(self, rng):
+        """The application goes first, and the last edition's reader stays."""
+        [edition] = EDITIONS.keys() - {self.bakery.edition}
+        self.bakery.deploy(edition)
+        self.bakery_readers.setdefault(edition, self.bakery.reader)
+        self.write_and_read(rng)
+        if self.process:
+            self.kill_the_projector(rng)
+            self.start_the_projector()
+        else:
+            self.bakery.admin.enable("a")
+        self.bakery.await_stored()
+
     @invariant()
     def every_answer_is_exact(self):
         for name in PROJECTS:
@@ -155,13 +230,36 @@ class Machine(RuleBasedStateMachine):
             bundle = self.world.check(name, chosen, live=self.rng.random() < 0.1)
             self.sources.append(bundle.fallback_reason)
             self.sources.extend(block.metric for block in bundle.blocks)
+        for edition, reader in self.bakery_readers.items():
+            self.bakery.check(reader, edition=edition)
+
+
+ANYWHERE = [
+    Machine.fork,
+    Machine.interrupt_a_read,
+    Machine.interrupt_a_hooked_write,
+    Machine.kill_the_cursors,
+    Machine.redeploy,
+]
+ON_ITS_OWN_SERVER = [Machine.close_connections, Machine.restore_a_backup, *ANYWHERE]
+
+
+def run(client, deployment, accidents, examples):
+    seen, turns = [], itertools.cycle(accidents)
+    run_state_machine_as_test(
+        lambda: Machine(client, deployment, turns, seen),
+        settings=settings(max_examples=examples, stateful_step_count=40, phases=[Phase.generate]),
+    )
+    assert set(accidents) <= set(seen)
+    assert len({it for it in seen if isinstance(it, str) and it.islower()}) == 10
+    assert seen.count(None) > 5 * seen.count("LiveRequested") > 0
 
 
 def test_every_read_equals_a_brute_force_count_at_its_snapshot(client, server_uri):
-    seen = []
-    run_state_machine_as_test(
-        lambda: Machine(client, server_uri, seen),
-        settings=settings(max_examples=6, stateful_step_count=40, phases=[Phase.generate]),
-    )
-    assert len({it for it in seen if it and it.islower()}) == 10
-    assert seen.count(None) > 5 * seen.count("LiveRequested") > 0
+    run(client, servers.Deployment(server_uri, []), ANYWHERE, examples=5)
+
+
+@pytest.mark.slow
+def test_every_read_is_exact_through_restores_and_lost_connections_too():
+    with servers.single_member() as deployment, MongoClient(deployment.uri) as client:
+        run(client, deployment, ON_ITS_OWN_SERVER, examples=12)

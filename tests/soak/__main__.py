@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from tests.soak.plan import Plan
+from tests.soak.plan import DEPLOYMENTS, Plan
 from tests.soak.run import soak
 
 COUNT = click.IntRange(1)
@@ -13,10 +13,10 @@ COUNT = click.IntRange(1)
 @click.option("--reads", default=Plan.reads, type=COUNT, help="Checked reads to reach.")
 @click.option("--writes", default=Plan.writes, type=COUNT, help="Acknowledged writes to reach.")
 @click.option("--faults", default=Plan.faults, type=COUNT, help="Faults to inject.")
-@click.option("--members", default=Plan.members, type=click.Choice([1, 3]))
+@click.option("--deployment", default=Plan.deployment, type=click.Choice(list(DEPLOYMENTS)))
 @click.option("--minutes", default=Plan.minutes, help="Fail if the targets take longer.")
 def main(**options):
-    """Run the soak on a replica set of its own. Exits 1 on any finding."""
+    """Run the soak on servers of its own. Exits 1 on any finding."""
     report = soak(Plan(**options), lambda line: click.echo(line, err=True))
     click.echo(report)
     sys.exit(1 if report.failures else 0)

@@ -6,19 +6,33 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from tests.support import generate
+from tests.support import generate, servers
+from tests.support.accidents import Cancelled, Interrupted, interrupted_at
+from tests.support.world import eventually
 from truetally.mongo.connection import connect
 from truetally.review import CATALOGUE
 from truetally.store.config import Config
 
 PROJECTS = [f"p{number}" for number in range(6)]
 STUDIES = [f"{project}-{number}" for project in PROJECTS for number in range(10)]
+ORDERS = [f"order-{number}" for number in range(20)]
+# One shard has three members, so that it can lose its primary.
+REPLICATED_SHARD = "shard1"
+DEPLOYMENTS = {
+    "single": servers.single_member,
+    "three": servers.three_members,
+    "sharded": partial(servers.sharded_cluster, replicated=[REPLICATED_SHARD]),
+}
 # Short leases fit more takeovers into a run. The small buffer fills early, so growth shows.
 SETTINGS = {"lease_seconds": 2, "operation_lease_seconds": 4, "max_buffer_bytes": 4 << 20}
 PROCESSES = multiprocessing.get_context("spawn")
 _MAX_LEAD = 0.02
+_KINDS = "reads", "writes"
+_PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,7 @@ class Plan:
     reads: int = 100_000
     writes: int = 50_000
     faults: int = 200
-    members: int = 3
+    deployment: str = "three"
     minutes: float = 40.0
 
     def rng(self, purpose):
@@ -51,6 +65,8 @@ class Board:
         self.acknowledged = PROCESSES.Value("Q")
         self.stopping = PROCESSES.Event()
         self.results = PROCESSES.Queue()
+        self._held = {kind: PROCESSES.Event() for kind in _KINDS}
+        self._at_work = {kind: PROCESSES.Value("i") for kind in _KINDS}
 
     def parts(self):
         return connect(self.uri), CATALOGUE, Config(**SETTINGS)
@@ -72,14 +88,42 @@ class Board:
             "writes": self.writes.value / self.plan.writes,
         }
 
-    def turns(self, kind=None):
+    def turns(self, kind, keeps_step=True):
         """Until the run stops. Reads and writes keep in step, so both last the whole run."""
         while not self.stopping.is_set():
-            shares = self.shares()
-            if kind and shares[kind] > min(shares.values()) + _MAX_LEAD:
+            # Counted before it looks, or `holding` could miss a turn that is about to begin.
+            with self._working(kind):
+                must_wait = self._held[kind].is_set() or (keeps_step and self._is_ahead(kind))
+                if not must_wait:
+                    yield
+            if must_wait:
                 time.sleep(0.05)
-            else:
-                yield
+
+    @contextmanager
+    def holding(self, kind):
+        """No turn of this kind is under way in the block."""
+        self._held[kind].set()
+        try:
+            eventually(lambda: self._at_work[kind].value == 0, _PATIENCE_SECONDS)
+            yield
+        finally:
+            self._held[kind].clear()
+
+    def _is_ahead(self, kind):
+        shares = self.shares()
+        is_ahead = shares[kind] > min(shares.values()) + _MAX_LEAD
+        return is_ahead and not self._held["writes"].is_set()
+
+    @contextmanager
+    def _working(self, kind):
+        count = self._at_work[kind]
+        with count.get_lock():
+            count.value += 1
+        try:
+            yield
+        finally:
+            with count.get_lock():
+                count.value -= 1
 
 
 class Worker:
@@ -92,6 +136,14 @@ class Worker:
     def fail(self, message):
         self.failures.append(f"{self.name}: {message}")
         self.board.stopping.set()
+
+    @contextmanager
+    def interrupted(self, name):
+        """Raises an exception at some point of the block, unless the block is over by then."""
+        step, kind = int(2 ** self.rng.uniform(3, 13)), self.rng.choice([Interrupted, Cancelled])
+        with interrupted_at(step, kind) as hit:
+            yield
+        self.counts["accidents", f"interrupted {name}"] += len(hit)
 
 
 def run_workers(board, workers):

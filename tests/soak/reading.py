@@ -2,6 +2,8 @@
 
 import threading
 import time
+import warnings
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 
 import bson
@@ -11,16 +13,23 @@ from pymongo import MongoClient
 from pymongo.errors import PyMongoError
 
 from tests.soak.plan import PROJECTS, Worker, run_workers
-from tests.support import oracle
+from tests.support import bakery, oracle
+from tests.support.accidents import forked
+from tests.support.world import read_at
 from truetally.core.errors import StatisticsBundleSnapshotUnavailable
+from truetally.core.times import parse_time
 from truetally.reader import SYSTEM, Reader
 
-# With several members each proof costs a replicated write, which waiting requests share.
+# Enough that requests wait for one another's proof, and share it.
 _THREADS = 16
 _READS_PER_PROJECT_TURN = 32
 _BUNDLES_PER_PROJECT = 40
 _FRESH_READERS = 0.01
 _FORCED_LIVE = 0.01
+_INTERRUPTED = 0.005
+_READS_PER_CHILD = 5
+_FORK_SECONDS = 3
+_BAKERY_SECONDS = 0.1
 _PATIENCE_SECONDS = 120
 
 
@@ -44,10 +53,17 @@ def source_at(store, database, project_id, at):
         also(store.source, {"project_id": project_id}),
     ]
     snapshot = {"level": "snapshot", "atClusterTime": at}
+    return _patiently(
+        lambda: b"".join(database.projects.aggregate_raw_batches(pipeline, readConcern=snapshot))
+    )
+
+
+def _patiently(fetch):
+    """The oracle's own reads meet the faults too."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            return b"".join(database.projects.aggregate_raw_batches(pipeline, readConcern=snapshot))
+            return fetch()
         except PyMongoError:
             if time.monotonic() > deadline:
                 raise
@@ -66,11 +82,14 @@ _decode = lru_cache(8)(bson.decode_all)
 
 def fault_in(bundle, selections, source, acknowledged):
     """What is wrong with the answer, if anything."""
-    seconds, increment = map(int, bundle.as_of.split("."))
-    if (seconds << 32 | increment) < acknowledged:
+    return _fault(bundle, {it: expected(source, it) for it in selections}, acknowledged)
+
+
+def _fault(bundle, right_values, acknowledged):
+    if parse_time(bundle.as_of) < acknowledged:
         return f"STALE answer: a write at {divmod(acknowledged, 1 << 32)} was acknowledged before"
-    for selection, block in zip(selections, bundle.blocks, strict=True):
-        if block.values != (values := expected(source, selection)):
+    for (selection, values), block in zip(right_values.items(), bundle.blocks, strict=True):
+        if block.values != values:
             return f"WRONG answer for {selection}: {block.values}, and the oracle has {values}"
     return None
 
@@ -103,25 +122,74 @@ class Checker(Worker):
             except StatisticsBundleSnapshotUnavailable as error:
                 self.counts["typed errors", type(error).__name__] += 1
 
-    def _check(self, reader):
+    def _check(self, reader, fetch=source_at):
         # The threads crowd on one project at a time, and so on its cached rows.
         turn = self.board.reads.value // _READS_PER_PROJECT_TURN
         project_id = PROJECTS[turn % len(PROJECTS)]
         selections = self.rng.choice(self._bundles[project_id])
         acknowledged, live = self.board.acknowledged.value, self.rng.random() < _FORCED_LIVE
+        if self.rng.random() < _INTERRUPTED:
+            with self.interrupted("read"):
+                reader.query(project_id, selections, caller=SYSTEM, live=live)
         bundle = reader.query(project_id, selections, caller=SYSTEM, live=live)
         at = Timestamp(*map(int, bundle.as_of.split(".")))
-        source = source_at(reader.store, self._witness, project_id, at)
+        source = fetch(reader.store, self._witness, project_id, at)
         if fault := fault_in(bundle, selections, source, acknowledged):
             self.fail(f"{project_id} as of {bundle.as_of} ({bundle.read_source}): {fault}")
         self.counts["answers", bundle.fallback_reason or "Materialized"] += 1
         self.board.note_read()
 
 
+class Forker(Checker):
+    """Forks while the other threads read, and has the child use the reader that it inherits."""
+
+    def run(self):
+        for _ in self.board.turns("reads", keeps_step=False):
+            with forked(self._check_in_child):
+                self.counts["accidents", "fork"] += 1
+            self.board.stopping.wait(_FORK_SECONDS)
+
+    def _check_in_child(self):
+        for _ in range(_READS_PER_CHILD):
+            with suppress(StatisticsBundleSnapshotUnavailable):
+                # The cache may be waiting for a thread that the child does not have.
+                self._check(self._reader, source_at.__wrapped__)
+        assert not self.failures, self.failures
+
+
+class BakeryChecker(Worker):
+    """Reads the second catalogue in one edition, whichever the leading projector has."""
+
+    def __init__(self, board, edition, reader, witness):
+        super().__init__(board, f"bakery {edition}")
+        self._edition, self._reader, self._orders = edition, reader, witness.orders
+
+    def run(self):
+        for _ in self.board.turns("reads", keeps_step=False):
+            with suppress(StatisticsBundleSnapshotUnavailable):
+                self._check()
+            time.sleep(_BAKERY_SECONDS)
+
+    def _check(self):
+        acknowledged = self.board.acknowledged.value
+        bundle = self._reader.query("a", bakery.SIZES, caller=SYSTEM)
+        orders = _patiently(lambda: read_at(self._orders, {}, bundle.as_of))
+        right_values = {bakery.SIZES: bakery.expected(orders, self._edition)}
+        if fault := _fault(bundle, right_values, acknowledged):
+            self.fail(f"as of {bundle.as_of} ({bundle.read_source}): {fault}")
+        self.counts["second catalogue", bundle.fallback_reason or "Materialized"] += 1
+
+
 def read(board):
-    parts = board.parts()
-    # The witness has no application name, so no fail point applies to it.
-    with parts[0].client, MongoClient(board.uri) as client, Reader(*parts) as reader:
-        witness = client.get_default_database()
-        checkers = [Checker(board, f"reader{n}", parts, reader, witness) for n in range(_THREADS)]
-        run_workers(board, checkers)
+    warnings.filterwarnings("ignore", "MongoClient opened before fork|coroutine .* never awaited")
+    parts = database, _, config = board.parts()
+    with database.client, ExitStack() as exits:
+        # The witness has no application name, so no fail point applies to it.
+        witness = exits.enter_context(MongoClient(board.uri)).get_default_database()
+        reader = exits.enter_context(Reader(*parts))
+        workers = [Checker(board, f"reader{n}", parts, reader, witness) for n in range(_THREADS)]
+        workers.append(Forker(board, "forker", parts, reader, witness))
+        for edition, catalogue in bakery.EDITIONS.items():
+            of_edition = exits.enter_context(Reader(database, catalogue, config))
+            workers.append(BakeryChecker(board, edition, of_edition, witness))
+        run_workers(board, workers)

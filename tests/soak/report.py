@@ -2,21 +2,22 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 MIB = 1 << 20
 # Until about here, the bounded buffers and memos are still filling.
 WRITES_TO_JUDGE_MEMORY = 20_000
+_PARTS_SHOWN = 12
 
 
-def peaks(samples):
-    """The highest resident memory in each third of the run."""
-    third = max(len(samples) // 3, 1)
-    parts = samples[:third], samples[third : 2 * third], samples[2 * third :]
-    return [max(part, default=0) for part in parts]
+def peaks(samples, parts):
+    """The highest resident memory in each of so many equal parts of the run."""
+    edges = [len(samples) * part // parts for part in range(parts + 1)]
+    return [max(samples[start:end], default=0) for start, end in pairwise(edges)]
 
 
 def is_flat(samples):
-    _, middle, last = peaks(samples)
+    _, middle, last = peaks(samples, 3)
     return last <= middle * 1.05 + 4 * MIB
 
 
@@ -41,15 +42,16 @@ class Report:
     def total(self, group):
         return sum(count for (of, _), count in self.counts.items() if of == group)
 
-    def judge_memory(self, writes):
+    def judge_memory(self, writes, seconds):
         for name, samples in self.memory.items():
             verdict = "flat" if is_flat(samples) else "GROWING"
             if writes < WRITES_TO_JUDGE_MEMORY:
                 verdict = "too short to judge"
             if verdict == "GROWING":
                 self.failures.append(f"The memory of the {name} keeps growing.")
-            sizes = ", ".join(f"{it / MIB:.0f}" for it in peaks(samples))
-            self.notes.append(f"Peak memory of the {name} by third: {sizes} MiB ({verdict})")
+            sizes = ", ".join(f"{it / MIB:.0f}" for it in peaks(samples, _PARTS_SHOWN))
+            each = f"each {seconds / _PARTS_SHOWN:.0f} s"
+            self.notes.append(f"Peak memory of the {name} in {each}: {sizes} MiB ({verdict})")
 
     def __str__(self):
         lines = [self.heading]

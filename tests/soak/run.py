@@ -10,11 +10,13 @@ from pymongo import MongoClient
 
 from tests.soak import reading, writing
 from tests.soak.faults import Faults, Projectors
-from tests.soak.plan import PROCESSES, PROJECTS, SETTINGS, STUDIES, Board
-from tests.soak.report import Report, lost_or_doubled
+from tests.soak.plan import DEPLOYMENTS, ORDERS, PROCESSES, PROJECTS, SETTINGS, STUDIES, Board
+from tests.soak.report import MIB, Report, lost_or_doubled
 from tests.support import generate, servers
-from tests.support.tools import meanwhile
-from tests.support.world import World
+from tests.support.bakery import Bakery, order
+from tests.support.sharding import shard_studies
+from tests.support.tools import holder, meanwhile
+from tests.support.world import World, eventually
 from truetally.hook.operations import Operations
 
 _PATIENCE_SECONDS = 300
@@ -23,14 +25,18 @@ _PROGRESS_SECONDS = 15
 
 def soak(plan, say):
     with ExitStack() as stack:
-        start = servers.three_members if plan.members == 3 else servers.single_member
-        deployment = stack.enter_context(start())
+        deployment = stack.enter_context(DEPLOYMENTS[plan.deployment]())
         uri = servers.with_database(deployment.uri, "soak")
         log = stack.enter_context(tempfile.TemporaryFile("a+"))
-        world = World(stack.enter_context(MongoClient(uri)).soak, uri, **SETTINGS)
+        database = stack.enter_context(MongoClient(uri)).soak
+        if deployment.shards:
+            shard_studies(database, "hashed")
+            database.client.admin.command("shardCollection", "soak.orders", key={"_id": "hashed"})
+        world, bakery = World(database, uri, **SETTINGS), Bakery(database, uri, **SETTINGS)
         stack.enter_context(world.exits)
-        _populate(world, plan)
-        run = _Run(world, deployment, Board(plan, uri), Projectors(world, log), say)
+        stack.enter_context(bakery.exits)
+        _populate(world, bakery, plan)
+        run = _Run(world, bakery, deployment, Board(plan, uri), Projectors(world, log), say)
         report = run.run()
         log.seek(0)
         defects = [line for line in log if "Traceback" in line]
@@ -40,7 +46,7 @@ def soak(plan, say):
         return report
 
 
-def _populate(world, plan):
+def _populate(world, bakery, plan):
     rng = plan.rng("studies")
     projects = {it: plan.project(it) for it in PROJECTS}
     world.projects.insert_many(projects.values())
@@ -49,13 +55,15 @@ def _populate(world, plan):
     )
     for project_id in PROJECTS:
         world.admin.enable(project_id)
+    bakery.orders.insert_many({"_id": key, **order(rng)} for key in ORDERS)
+    bakery.admin.enable("a")
 
 
 class _Run:
-    def __init__(self, world, deployment, board, projectors, say):
+    def __init__(self, world, bakery, deployment, board, projectors, say):
         self._world, self._board, self._plan, self._say = world, board, board.plan, say
-        self._veteran = projectors.veteran
-        self._faults = Faults(world, deployment, projectors, board.plan.rng("faults"))
+        self._bakery, self._projectors, self._veteran = bakery, projectors, projectors.veteran
+        self._faults = Faults(world, deployment, projectors, board)
         self._processes = [
             PROCESSES.Process(target=it, args=(board,)) for it in (reading.read, writing.write)
         ]
@@ -70,10 +78,12 @@ class _Run:
             self._world.exits.callback(process.kill)
         with meanwhile(self._sample, pause=0.5):
             self._inject_until_done()
-        report.heading = f"Seed {plan.seed}, {plan.members} members: {self._progress()}"
+        seconds = time.monotonic() - self._started
+        report.heading = f"Seed {plan.seed}, deployment {plan.deployment}: {self._progress()}"
         report.counts += self._faults.counts
         self._check_the_end(self._collect())
-        report.judge_memory(self._board.writes.value)
+        self._check_the_bakery()
+        report.judge_memory(self._board.writes.value, seconds)
         return report
 
     def _inject_until_done(self):
@@ -105,7 +115,8 @@ class _Run:
                 self._report.memory[name].append(psutil.Process(process.pid).memory_info().rss)
         if time.monotonic() > self._said_at + _PROGRESS_SECONDS:
             self._said_at = time.monotonic()
-            self._say(self._progress())
+            resident = self._report.memory["projector"][-1] / MIB
+            self._say(f"{self._progress()}; the projector holds {resident:.0f} MiB")
 
     def _collect(self):
         self._board.stopping.set()
@@ -123,7 +134,8 @@ class _Run:
     def _check_the_end(self, expected):
         world, report = self._world, self._report
         failures = report.failures
-        failures += lost_or_doubled(expected, [*world.studies.find(), *world.projects.find()])
+        written = [*world.studies.find(), *world.projects.find(), *self._bakery.orders.find()]
+        failures += lost_or_doubled(expected, written)
         for project_id in PROJECTS:
             if not Operations(*world.parts).await_idle(project_id, _PATIENCE_SECONDS):
                 failures.append(f"An operation on {project_id} never ended.")
@@ -139,3 +151,18 @@ class _Run:
         failures += (f"MISMATCH: {it}" for it in world.store.own("mismatches").find(limit=5))
         if report.counts["answers", "Materialized"] * 2 < report.total("answers"):
             failures.append("Most answers were live, which says little about the stored counts.")
+
+    def _check_the_bakery(self):
+        """With the veteran alone, whose edition it has."""
+        bakery, failures = self._bakery, self._report.failures
+        self._projectors.recruit.kill()
+        eventually(lambda: f":{self._veteran.pid}:" in holder(self._world), _PATIENCE_SECONDS)
+        try:
+            bakery.await_stored()
+        except AssertionError as error:
+            failures.append(f"The bakery did not end stored and exact: {error}")
+        if (result := bakery.admin.audit("a")["families"]["sizes"]["result"]) != "InParity":
+            failures.append(f"The bakery ended {result}.")
+        failures += (f"MISMATCH: {it}" for it in bakery.admin.store.own("mismatches").find(limit=5))
+        if not self._report.counts["second catalogue", "Materialized"]:
+            failures.append("No answer of the second catalogue came from its stored counts.")

@@ -11,16 +11,20 @@ from truetally.core.times import parse_time, to_timestamp
 @pytest.mark.parametrize(
     "plan",
     [
-        Plan(reads=1_000, writes=500, faults=4, members=1, minutes=4),
-        pytest.param(Plan(reads=10_000, writes=5_000, faults=20), marks=pytest.mark.slow),
+        Plan(reads=1_000, writes=500, faults=4, deployment="single", minutes=4),
+        pytest.param(Plan(reads=10_000, writes=5_000, faults=27), marks=pytest.mark.slow),
+        pytest.param(
+            Plan(reads=3_000, writes=1_500, faults=27, deployment="sharded"), marks=pytest.mark.slow
+        ),
     ],
-    ids=["one member", "three members"],
+    ids=["one member", "three members", "shards"],
 )
 def test_a_short_soak_finds_nothing(plan):
     report = soak(plan, print)
     assert report.failures == [], str(report)
     assert report.total("answers") >= plan.reads
     assert report.total("faults") >= plan.faults
+    assert report.counts["accidents", "fork"] and report.counts["accidents", "interrupted write"]
 
 
 def test_the_soak_reports_a_wrong_and_a_stale_answer(world):

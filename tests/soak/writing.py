@@ -9,8 +9,8 @@ import orjson
 from pymongo import WriteConcern
 from pymongo.errors import PyMongoError
 
-from tests.soak.plan import PROJECTS, STUDIES, Worker, run_workers
-from tests.support import generate
+from tests.soak.plan import ORDERS, PROJECTS, STUDIES, Worker, run_workers
+from tests.support import bakery, generate
 from truetally.core.errors import CommitUnknown, TruetallyError
 from truetally.hook import Hook
 from truetally.hook.operations import Operations
@@ -19,6 +19,7 @@ from truetally.review.operations import delete_search, holding_id, import_search
 
 _WRITERS = 8
 _VISITORS = 2
+_INTERRUPTED = 0.05
 _MAJORITY = WriteConcern("majority")
 _PATIENCE_SECONDS = 180
 
@@ -47,6 +48,7 @@ class Writer(Worker):
             self.transaction: 6,
             self.insert_or_delete: 10,
             self.settings_change: 1,
+            self.order_update: 10,
         }
         for _ in self.board.turns("writes"):
             [write] = self.rng.choices(list(weights), weights.values())
@@ -102,6 +104,11 @@ class Writer(Worker):
         projects = self._database.projects
         return self._raw([key], lambda it: projects.update_one({"_id": key}, update, session=it))
 
+    def order_update(self):
+        key, orders = self.rng.choice(ORDERS), self._database.orders
+        update = self._update({"$set": bakery.order(self.rng)})
+        return self._raw([key], lambda it: orders.update_one({"_id": key}, update, session=it))
+
     def _update(self, change=None):
         update = change or generate.random_update(self.rng, self._project)
         if isinstance(update, dict):
@@ -125,6 +132,9 @@ class Writer(Worker):
         operation, deadline = f"{self.name}-{self._serial}", time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
+                if self.rng.random() < _INTERRUPTED:
+                    with self.interrupted("write"):
+                        write(*arguments, operation=operation)
                 with self._database.client.start_session() as session:
                     receipt = write(*arguments, operation=operation, session=session)
                     # A repeat's reply does not carry the time of the first commit.
@@ -154,7 +164,7 @@ class Operator(Worker):
     def run(self):
         work = [self.audit, self.search_import, self.search_deletion, self.rebuild, self.backfill]
         work.append(self.tracking_switch)
-        for _ in self.board.turns():
+        for _ in self.board.turns("writes", keeps_step=False):
             task = work[self._serial % len(work)]
             self._serial += 1
             try:
