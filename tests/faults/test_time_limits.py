@@ -40,10 +40,7 @@ def long_oplog(client):
     busy.update_many({}, {"$inc": {"n": 1}})
     pause = {"waitForMillis": 200, "namespace": "local.oplog.rs"}
     try:
-        with (
-            server_parameter(client, "internalQueryExecYieldIterations", 1),
-            fail_point(client, "setYieldAllLocksWait", "alwaysOn", **pause),
-        ):
+        with fail_point(client, "setYieldAllLocksWait", "alwaysOn", **pause):
             yield
     finally:
         client.drop_database("elsewhere")
@@ -59,6 +56,8 @@ def test_a_read_does_not_wait_for_other_databases_oplog(make_bakery, client, is_
     bakery, commands = make_bakery(catch_up_seconds=0.5), StreamCommands()
     bakery.open()
     reader = bakery.exits.enter_context(Reader(*bakery.parts_with(event_listeners=[commands])))
+    # A cursor keeps the value that it was opened under.
+    bakery.exits.enter_context(server_parameter(client, "internalQueryExecYieldIterations", 1))
     if is_warm:
         bakery.await_stored(reader)
     with ThreadPoolExecutor() as threads, long_oplog(client):

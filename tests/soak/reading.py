@@ -119,6 +119,7 @@ class Checker(Worker):
                 else:
                     self._check(self._reader)
                     self.counts["readers", "long-lived"] += 1
+                self.board.note_read()
             except StatisticsBundleSnapshotUnavailable as error:
                 self.counts["typed errors", type(error).__name__] += 1
 
@@ -137,7 +138,6 @@ class Checker(Worker):
         if fault := fault_in(bundle, selections, source, acknowledged):
             self.fail(f"{project_id} as of {bundle.as_of} ({bundle.read_source}): {fault}")
         self.counts["answers", bundle.fallback_reason or "Materialized"] += 1
-        self.board.note_read()
 
 
 class Forker(Checker):
