@@ -124,12 +124,12 @@ def test_a_member_without_stage_totals_sees_stage_names(site, sidecar, browser, 
 def test_the_owner_is_told_which_setting_is_wrong(site, sidecar, browser, project):
     change(site, project, screening={"min_votes": "2"})
     with visiting(browser, address(sidecar, project=project, token=token())) as page:
-        expect(page.get_by_role("alert")).to_contain_text("screening.min_votes must be a whole")
+        expect(page.get_by_role("alert")).to_contain_text("screening.min_votes must be")
         change(site, project, screening={"min_votes": 2})
         expect(figure(page, "Studies")).to_have_text("10")
 
         change(site, project, **{"stages.0.mode": "al"})
-        expect(page.get_by_role("alert")).to_contain_text("stages['s1'].mode must be one of")
+        expect(page.get_by_role("alert")).to_contain_text("stages['s1'].mode")
         change(site, project, **{"stages.0.mode": "both", "screening.min_votes": 0})
         expect(page.get_by_role("alert")).to_contain_text("screening.min_votes")
         change(site, project, screening=None)

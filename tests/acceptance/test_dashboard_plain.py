@@ -80,6 +80,7 @@ def test_two_years_of_days_have_ranges_totals_a_trend_and_steady_columns(databas
             return [(it.text_content(), round(it.bounding_box()["x"])) for it in parts]
 
         before = layout()
+        assert sales.locator(".scroll").evaluate("(it) => it.scrollWidth <= it.clientWidth")
         button(sales, "Next").click()
         expect(sales).to_contain_text("16\u201329")
         assert layout() == before

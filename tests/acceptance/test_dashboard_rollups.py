@@ -136,7 +136,7 @@ def test_days_are_the_pipelines_own_and_many_values_are_typed(link, browser):
     with visiting(browser, link("days")) as page:
         # The last 30 days are empty.
         expect(page.get_by_label("Range")).to_have_value("all")
-        page.get_by_label("User").fill(str(VISITOR))
+        page.get_by_label("User").press_sequentially(str(VISITOR))
         page.get_by_label("User").press("Enter")
         expect(figure(page, "Count")).to_have_text("4")
         for end in ("From", "To"):

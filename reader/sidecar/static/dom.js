@@ -65,7 +65,8 @@ function patch(shown, fresh) {
   // Charts and tables draw their own content.
   if (shown.show) shown.show(fresh.content);
   else patchChildren(shown, fresh);
-  const isField = shown.matches("select, input:not(:focus)");
+  // What the viewer is typing stays, also while another window has the focus.
+  const isField = shown.matches("select") || (shown.matches("input") && shown !== document.activeElement);
   if (isField && shown.value !== chosen) shown.value = chosen;
 }
 

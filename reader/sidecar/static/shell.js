@@ -65,7 +65,7 @@ async function enter(address, token, signal) {
   if (project) session.rememberProject({ id: project.id, title: project.title });
   if (!rollup && screen) session.writeAddress({ project: screen.id });
   showPlaces(rollups, rollup ? { rollup } : { project: screen?.id });
-  if (!screen) return ask(address);
+  if (!screen) return ask(address, "This token reads no rollup. To open a project, give its id.");
   signOut.hidden = false;
   frame.showTitle(screen.title);
   return new Live(screen, signal, (refusal) => refuse(address, token, refusal));

@@ -26,7 +26,7 @@ export const columns = (...parts) => h("div", { class: "columns" }, parts);
 
 /** `pairs` are [label, value]. */
 export function figures(pairs) {
-  const figure = ([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, format(value)));
+  const figure = ([label, value]) => h("div", { class: format(value).length > 10 ? "long" : null }, h("dt", {}, label), h("dd", {}, format(value)));
   return h("dl", { class: "figures" }, pairs.map(figure));
 }
 
