@@ -185,7 +185,9 @@ class TenantSnapshot:
                     "count": missed.documents,
                     **({"examples": missed.examples} if with_ids else {}),
                 }
-                values, lifecycle = {**values, "unclassified": details}, Lifecycle.INCOMPATIBLE
+                # The view may have a category of that name.
+                name = "unclassified_documents" if "unclassified" in values else "unclassified"
+                values, lifecycle = {**values, name: details}, Lifecycle.INCOMPATIBLE
             metric, scope = target.selection
             blocks.append(
                 {"metric": metric, "scope": scope, "lifecycle": lifecycle.value, "values": values}

@@ -130,6 +130,10 @@ def test_a_category_named_unclassified_is_shown(database, uri, browser, wrap):
         expect(shown).to_have_text(["bug40", "idea40", "unclassified40"])
         expect(page.get_by_text("fit no category")).to_have_count(0)
 
+        database.tickets.insert_one({"team": "t"})
+        expect(page.get_by_text("fit no category: at least 1.")).to_be_visible()
+        expect(shown).to_have_text(["bug40", "idea40", "unclassified40"])
+
 
 def test_numbers_are_written_and_ordered_as_people_expect(database, uri, browser):
     catalogue = tickets(lambda context: {kind: n for (kind,), n in context.row().items()})

@@ -4,7 +4,7 @@ import { daysOf, periodOf, commonPeriod, rangePicker, readPeriod } from "./calen
 import { DAY_MS, TONES, trend } from "./charts.js";
 import { matcher, pageOf, pager, search } from "./controls.js";
 import { h } from "./dom.js";
-import { leftOut } from "./project.js";
+import { leftOut, noticeName } from "./project.js";
 import * as ui from "./ui.js";
 import { compare, heading, isNumber, isRecord, Label, leaves, total } from "./values.js";
 
@@ -40,7 +40,7 @@ export default async function draw(page) {
 }
 
 function withoutNotice(block) {
-  const { unclassified: _, ...values } = block.values;
+  const { [noticeName(block.values)]: _, ...values } = block.values;
   return leftOut(block) ? { ...block, values } : block;
 }
 

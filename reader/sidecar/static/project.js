@@ -11,10 +11,14 @@ const HISTORY_LIMIT = 50;
 // A checkpoint changes no current answer, so no event announces one.
 const HISTORY_MS = 10_000;
 
-/** How many documents fit no category. A category of the catalogue's own may have the same name. */
-export function leftOut({ lifecycle, values: { unclassified } }) {
-  const isNotice = isRecord(unclassified) && Object.keys(unclassified).every((it) => ["count", "examples"].includes(it));
-  return (lifecycle === "Incompatible" && isNotice && unclassified.count) || 0;
+/** Where a block tells of documents that fit no category. A category may have the usual name. */
+export const noticeName = (values) => ("unclassified_documents" in values ? "unclassified_documents" : "unclassified");
+
+/** How many documents fit no category. */
+export function leftOut({ lifecycle, values }) {
+  const notice = values[noticeName(values)];
+  const isNotice = isRecord(notice) && Object.keys(notice).every((it) => ["count", "examples"].includes(it));
+  return (lifecycle === "Incompatible" && isNotice && notice.count) || 0;
 }
 
 export class ProjectScreen {
