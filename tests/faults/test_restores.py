@@ -1,14 +1,17 @@
 """The data files are put back to an earlier copy while readers and projectors keep running."""
 
 import asyncio
+import threading
+import time
 from contextlib import nullcontext
 
 import pytest
-from pymongo import AsyncMongoClient
+from pymongo import AsyncMongoClient, monitoring
 
 from tests.support import servers
 from tests.support.bakery import SIZES, bakery_on
 from tests.support.world import eventually
+from truetally.projector import Projector
 from truetally.reader import SYSTEM, AsyncReader
 
 slow = pytest.mark.slow
@@ -87,3 +90,45 @@ def test_a_running_projector_and_subscriber_carry_on_from_the_restored_data(
     bakery.await_stored()
     is_folded(acknowledged)
     assert bakery.admin.audit("a")["families"]["sizes"]["result"] == "InParity"
+
+
+class HeldFold(monitoring.CommandListener):
+    """Once armed, it holds the first transaction that follows a count of the orders."""
+
+    def __init__(self):
+        self.is_armed = self._has_counted = False
+        self.is_held, self.released = threading.Event(), threading.Event()
+
+    def started(self, event):
+        self._has_counted |= self.is_armed and event.command.get("aggregate") == "orders"
+        if self._has_counted and "startTransaction" in event.command:
+            self.is_held.set()
+            self.released.wait(120)
+
+    def succeeded(self, event):
+        pass
+
+    failed = succeeded
+
+
+def test_a_fold_that_was_counted_before_a_restore_is_not_committed_after_it(deployment):
+    fold = HeldFold()
+    with bakery_on(deployment, lease_seconds=60, heartbeat_seconds=600) as bakery:
+        bakery.open(10)
+
+        def add_and_fold():
+            before = bakery.now()
+            bakery.add()
+            eventually(lambda: (bakery.check().projection_revision or "") > before)
+
+        with Projector(*bakery.parts_with(event_listeners=[fold])).running():
+            add_and_fold()
+            # The work that follows a start moves the position too.
+            time.sleep(3)
+            with servers.restored_afterwards(deployment):
+                fold.is_armed = True
+                bakery.add(5)
+                assert fold.is_held.wait(60)
+            fold.released.set()
+            add_and_fold()
+        assert bakery.stored() == 12

@@ -98,7 +98,9 @@ class Writer(Worker):
 
     def settings_change(self):
         stage = self._project["stages"][0]
-        changed = {**generate.random_stage(self.rng, "s1", []), "questions": stage["questions"]}
+        # The readers ask for these questions.
+        kept = {name: stage.get(name) or [] for name in ("questions", "system_questions")}
+        changed = {**generate.random_stage(self.rng, "s1", []), **kept}
         settings = {"screening": generate.random_thresholds(self.rng), "stages.0": changed}
         key, update = self._project["_id"], {"$set": settings, "$inc": {self.name: 1}}
         projects = self._database.projects

@@ -14,9 +14,9 @@ FORKING = multiprocessing.get_context("fork")
 _PATIENCE_SECONDS = 120
 
 _OURS = "truetally.", "tests.support.bakery"
-# Code that the product runs as its own. The insides of PyMongo and asyncio are left out: there an
+# Code that the product runs as its own. Inside PyMongo, asyncio and threading, an
 # exception can lose a lock or a task's wake-up, whatever their caller does.
-_BORROWED = "cachetools", "contextlib", "threading", "weakref"
+_BORROWED = "cachetools", "contextlib", "weakref"
 # Python drops an exception that is raised in these.
 _FINALIZERS = {"__del__", "remove", "_remove"}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
