@@ -52,6 +52,7 @@ class Folder:
         self._current: Projection | None = None
         # Whether one could not be started, and is left out.
         self.is_partial = False
+        self._primary: object = None
 
     @property
     def watches(self) -> list[Watch]:
@@ -59,6 +60,7 @@ class Folder:
 
     def start(self) -> ClusterTime:
         """Finds a time that can be trusted for each projection, and returns the earliest."""
+        self._primary = self._current_primary()
         listed = run_sync(self._store.now())
         projections = [it for kind in self._definitions for it in kind.projections()]
         stored = run_sync(position.read_position(self._store)).times
@@ -134,6 +136,9 @@ class Folder:
         def work(session: Session) -> None:
             if not run_sync(position.advance(self._store, session, after, through, token)):
                 raise Reopen
+            # A restore may have kept the position and undone the changes that were counted.
+            if writes and self._current_primary() != self._primary:
+                raise Reopen
             for key, write in writes.items():
                 self._current = self._projections[key]
                 write(session)
@@ -142,6 +147,14 @@ class Folder:
         for key, span in spans.items():
             self._times[key] = through
             self._projections[key].committed(span)
+
+    def _current_primary(self) -> object:
+        """None on shards, where a router does not tell."""
+        topology = run_sync(self._store.topology())
+        if topology.is_sharded:
+            return None
+        window = run_sync(topology.window([self._store.projector.name], 0))
+        return window and window.primary
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
