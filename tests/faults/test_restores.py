@@ -12,7 +12,7 @@ from tests.support import servers
 from tests.support.bakery import SIZES, bakery_on
 from tests.support.world import eventually
 from truetally.projector import Projector
-from truetally.reader import SYSTEM, AsyncReader
+from truetally.reader import SYSTEM, AsyncReader, Reader
 
 slow = pytest.mark.slow
 
@@ -131,4 +131,6 @@ def test_a_fold_that_was_counted_before_a_restore_is_not_committed_after_it(depl
                 assert fold.is_held.wait(60)
             fold.released.set()
             add_and_fold()
-        assert bakery.stored() == 12
+        # The first reader has followed the changes itself, and has not read the rows again.
+        with Reader(*bakery.parts) as reader:
+            assert bakery.stored(reader) == 12
