@@ -13,7 +13,6 @@ from truetally.store.config import Config
 PAGES = {it.stem: it for it in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 # Their commands run the tests and the benchmarks.
 FOR_DEVELOPERS = {"testing", "performance"}
-LATER = {"http", "dashboard", "notifications", "deployment", "atlas"}
 WITH_RANDOM_FIGURES = {
     "README",
     "tutorial",
@@ -23,7 +22,14 @@ WITH_RANDOM_FIGURES = {
     "rollups",
     "your-own-catalogue",
 }
-AFTER_THE_REVIEW_TUTORIAL = {"history", "switches", "operations", "notifications", "http"}
+AFTER_THE_REVIEW_TUTORIAL = {
+    "history",
+    "switches",
+    "operations",
+    "notifications",
+    "http",
+    "dashboard",
+}
 
 CONNECTED = """
 import os
@@ -61,7 +67,7 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    "name", [it for it in PAGES if it not in FOR_DEVELOPERS | LATER and steps_of(page(it))]
+    "name", [it for it in PAGES if it not in FOR_DEVELOPERS and steps_of(page(it))]
 )
 def test_a_page_can_be_followed(name, uri, tmp_path):
     steps = steps_of(page(name), PREAMBLES.get(name, ""))

@@ -36,6 +36,8 @@ _STAND_INS = {
     r"(?m)^(python3 -m venv|pip install|truetally local stop).*": ":",
     r"\$\(truetally local start\)": "$TRUETALLY_URI",
     r"shop\.py \d{4,}": "shop.py 1000",
+    # The other tests can fill the shared server's oplog, which is a finding.
+    r"(?m)^truetally doctor\b": "truetally doctor || :",
 }
 _IDS_AND_TIMES = r"\d{10}\.\d{10}|\b[0-9a-f]{12,}\b|\d{4}-\d\d-\d\d[T ][\d:.+]+|eyJ\S+"
 _FIGURES = r"\d[\d,]*(\.\d+)?( (bytes|[kKMG]?B|m?s)\b)?"
