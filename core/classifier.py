@@ -1,6 +1,6 @@
 """Runs the families' classifiers, once per distinct footprint."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from bson.errors import InvalidDocument
 from truetally.core.catalogue import Catalogue
 from truetally.core.family import Family, Unclassified
 from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune, value_at
+from truetally.core.interruptions import fails_again
 from truetally.core.keys import encode_key, encode_partition, encode_row
 from truetally.core.numbers import plain_number
 
@@ -122,7 +123,7 @@ class Classifier:
             try:
                 fields = self._convert(fields)
             except Exception as error:  # one document must never stop the stream
-                if not _fails_again(partial(self._convert, fields), error):
+                if not fails_again(partial(self._convert, fields), error):
                     raise
                 self.has_failed = True
                 return (_unclassified(error),) * len(self.names)
@@ -156,22 +157,13 @@ def run_classifier(family: Family, fields: dict[str, Any]) -> Outcome:
     try:
         return _classified(family, fields)
     except Exception as error:  # one document must never stop the stream
-        if not _fails_again(partial(_classified, family, untouched), error):
+        if not fails_again(partial(_classified, family, untouched), error):
             raise
         return _unclassified(error)
 
 
 def _unclassified(error: Exception) -> Outcome:
     return Outcome(((UNCLASSIFIED_ROW, "[]", 1),), _fault(error))
-
-
-def _fails_again(work: Callable[[], object], error: Exception) -> bool:
-    """A signal handler's exception is not the document's fault, and will not come again."""
-    try:
-        work()
-    except type(error):
-        return True
-    return False
 
 
 def _classified(family: Family, fields: dict[str, Any]) -> Outcome:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from decimal import InvalidOperation
+from functools import partial
 from typing import Any
 
 from bson.errors import InvalidId
@@ -10,6 +11,7 @@ from bson.errors import InvalidId
 from truetally.core.catalogue import Catalogue, Metric, Target
 from truetally.core.errors import InvalidCatalogue, InvalidSelection, TruetallyError
 from truetally.core.family import Context, DecodedRow, Values, utc_now
+from truetally.core.interruptions import fails_again
 from truetally.core.keys import Buckets
 from truetally.core.row import Row
 from truetally.core.selection import Selection, scope_of
@@ -47,8 +49,10 @@ class Renderer:
     def values(self, target: Target) -> Values:
         metric = target.metric
         try:
-            return json_ready(metric.view.render(self._context(metric), *target.arguments))
+            return self._render(target)
         except Exception as error:
+            if not fails_again(partial(self._render, target), error):
+                raise
             if not self._is_callers_fault(target, error):
                 self._fail(metric, error)
             elif not self.missing:
@@ -57,6 +61,10 @@ class Renderer:
                     f"({type(error).__name__}). Write it as {metric.pattern}."
                 ) from error
             return {}
+
+    def _render(self, target: Target) -> Values:
+        metric = target.metric
+        return json_ready(metric.view.render(self._context(metric), *target.arguments))
 
     def selections(self, catalogue: Catalogue) -> list[Selection]:
         """Every selection that exists and that the catalogue can list."""
@@ -70,9 +78,15 @@ class Renderer:
         scopes = metric.view.scopes
         if scopes is None:
             return [] if metric.arity else [()]
-        try:
+
+        def listed() -> list[Sequence[object]]:
             return list(scopes(self._context(metric)))
+
+        try:
+            return listed()
         except Exception as error:
+            if not fails_again(listed, error):
+                raise
             self._fail(metric, error)
             return []
 

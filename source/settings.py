@@ -1,6 +1,7 @@
 """Reads tenants' settings documents through the catalogue's stages."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from pymongo.collection import Collection
@@ -8,6 +9,7 @@ from pymongo.errors import OperationFailure
 
 from truetally.core.catalogue import Catalogue, Settings
 from truetally.core.errors import InvalidSettings
+from truetally.core.interruptions import fails_again
 from truetally.mongo.queries import SIMPLE, Document, Session, listed
 from truetally.source.failures import complaint_about_stages
 from truetally.source.stages import settings_stages
@@ -52,6 +54,8 @@ def parsed(declared: Settings[Any], tenant: str, document: Document) -> Any:
             raise ValueError(document[_COMPLAINT])
         return declared.parse(document)
     except Exception as error:  # the catalogue's own code, on another program's document
+        if _COMPLAINT not in document and not fails_again(partial(declared.parse, document), error):
+            raise
         raise InvalidSettings(
             f"The document {tenant!r} in {declared.collection} cannot be read ({error}). "
             "Correct it."

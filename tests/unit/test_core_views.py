@@ -13,11 +13,13 @@ from truetally.core import (
     InvalidCatalogue,
     InvalidSelection,
     Selection,
+    Settings,
     StatisticsUnavailable,
     View,
 )
 from truetally.core.keys import encode_key
 from truetally.core.render import Renderer
+from truetally.source.settings import parsed
 
 ID = ObjectId("ab" * 12)
 
@@ -131,3 +133,29 @@ def test_a_view_that_fails_on_a_row_not_yet_loaded_is_run_again():
     views = Renderer(None, frozenset(), lambda key: None)
     assert views.values(target(lambda context: {"n": 1 / context.row("a").total()})) == {}
     assert views.missing == {("f", '["a"]')}
+
+
+class TimeLimit(Exception):
+    pass
+
+
+def once_interrupted(result):
+    """As a signal handler's exception, which is no fault of the code that it passes through."""
+    signals = [TimeLimit()]
+
+    def work(_):
+        if signals:
+            raise signals.pop()
+        return result
+
+    return work
+
+
+def test_a_signals_exception_in_a_view_reaches_the_caller_as_it_is():
+    with pytest.raises(TimeLimit):
+        render(once_interrupted({}))
+
+
+def test_a_signals_exception_in_the_settings_code_is_no_fault_of_the_document():
+    with pytest.raises(TimeLimit):
+        parsed(Settings("teams", once_interrupted(None)), "t", {"_id": "t"})
