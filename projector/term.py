@@ -1,5 +1,6 @@
 """One term as the lease holder. Every write of a term goes through `Term.transact`."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -35,6 +36,8 @@ class Term:
         self.position: ClusterTime = 0
         self.wanted: ClusterTime = 0
         self.fold_wanted = threading.Event()
+        # A term that is never renewed makes one write or a few, and has no such limit.
+        self._lapses_at = math.inf
 
     @classmethod
     def elect(cls, store: DatabaseStore, holder: Holder) -> "Term | None":
@@ -48,8 +51,12 @@ class Term:
         return None if fencing_token is None else cls(store, fencing_token, session)
 
     def renew(self) -> None:
+        lapses_at = time.monotonic() + self.store.config.lease_seconds
+        self._lapses_at = min(self._lapses_at, lapses_at)
         if not run_sync(lease.renew(self.store, self._fencing_token)):
             raise _lost()
+        self.check()
+        self._lapses_at = lapses_at
 
     def end(self) -> None:
         """Allows no further transaction. It does not wait for the server."""
@@ -69,7 +76,8 @@ class Term:
 
     def check(self) -> None:
         """Long work calls this between its steps."""
-        if self.ended.is_set():
+        # Even if nobody took the lease: a restore may have undone what this term has counted.
+        if self.ended.is_set() or time.monotonic() > self._lapses_at:
             raise _lost()
 
     def transact(self, work: Callable[[Session], T]) -> T:
@@ -119,4 +127,4 @@ class Term:
 
 
 def _lost() -> LeaseLost:
-    return LeaseLost("Another projector holds the lease now, and carries on from here.")
+    return LeaseLost("The lease has run out or passed on. Its next holder carries on from here.")

@@ -78,6 +78,20 @@ def test_the_commit_of_a_replaced_leader_is_rejected(make_world, dropped):
     assert world.store.rows.count_documents({}) == 0
 
 
+def test_a_lease_that_ran_out_is_not_used_again_though_nobody_took_it(make_world):
+    world = make_world(lease_seconds=2)
+    leader = Leader.elect(world.store, "only")
+    leader.term.renew()
+    leader.transact(lambda session: world.store.rows.insert_one({}, session=session))
+    time.sleep(2.1)
+    with pytest.raises(LeaseLost):
+        leader.term.renew()
+    with pytest.raises(LeaseLost):
+        leader.transact(lambda session: world.store.rows.insert_one({}, session=session))
+    leader.resign()
+    assert world.store.rows.count_documents({}) == 1
+
+
 def test_the_lease_expires_early_enough_for_a_takeover_within_its_period(make_world):
     world = make_world(lease_seconds=100)
     with tools.term(world.store):
