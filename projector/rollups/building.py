@@ -29,8 +29,9 @@ log = logging.getLogger("truetally.projector")
 # The fold waits while a range is counted. Ranges grow until they take about this long.
 _RANGE_SECONDS = 4.0
 _FIRST_RANGE_SHARE = 10
+_LONG_RANGE_FACTOR = 4
 # A range may write this many times more rows than a fold, since the next may write them again.
-_ROWS_FACTOR = 3
+_ROWS_FACTOR = 6
 _FILL = 0.8
 
 
@@ -68,8 +69,7 @@ class Builder:
             raise failure
 
     def _advance(self, rollup: Rollup) -> None:
-        largest = self._store.config.max_recount_documents
-        size, largest = self._sizes.get(rollup.id, (largest // _FIRST_RANGE_SHARE or 1, largest))
+        size, largest = self._sizes.get(rollup.id) or self._first_sizes(rollup)
         self._term.fold_to_now()
         started = time.monotonic()
         try:
@@ -82,6 +82,14 @@ class Builder:
         else:
             growth = min(room, _RANGE_SECONDS / (time.monotonic() - started))
             self._sizes[rollup.id] = min(int(size * max(growth, 1)), largest), largest
+
+    def _first_sizes(self, rollup: Rollup) -> tuple[int, int]:
+        config = self._store.config
+        largest = config.max_recount_documents
+        if 1 < rollup.estimated_rows / config.max_fold_rows < _ROWS_FACTOR:
+            # Each range would write most of the rows again, so few long ones are much quicker.
+            return _LONG_RANGE_FACTOR * largest, _LONG_RANGE_FACTOR * largest
+        return largest // _FIRST_RANGE_SHARE or 1, largest
 
     def _count_next_range(self, rollup: Rollup, size: int) -> float:
         """Returns how many times larger the next can be."""

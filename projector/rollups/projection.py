@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from pymongo.errors import OperationFailure
+
 from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Span
 from truetally.mongo.driver import run_sync
+from truetally.mongo.failures import explain
 from truetally.mongo.queries import Session
 from truetally.mongo.watches import Watch
 from truetally.projector.folder import Reopen
@@ -84,7 +87,12 @@ class RollupProjection:
         sources = run_sync(identity_of(store, old.pinned))
         collation = run_sync(describe(store.database[old.collection])).collation
         problem = obstacle(store.database, old.definition)
-        run_sync(rows.create(store, new, collation))
+        try:
+            run_sync(rows.create(store, new, collation))
+        except OperationFailure as error:
+            # A command in another process may be waiting for this build.
+            run_sync(records.update(store, None, old, problem=str(explain(error))))
+            raise
         now = run_sync(store.now(*new.pinned.values()))
         identity = run_sync(identity_of(store, new.pinned))
         is_steady = same_identity({**sources, "rows": identity["rows"]}, identity)

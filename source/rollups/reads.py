@@ -18,9 +18,9 @@ from truetally.rollup.pipelines import RAW
 _IDS_PER_READ = 10_000
 _BYTES_PER_READ = 4 << 20
 
-# BadValue, FailedToParse, TypeMismatch, Overflow, ExceededMemoryLimit, InvalidPipelineOperator
-# and ConversionFailure. Most other failures of an expression have a code of five digits or more.
-_EVALUATION_CODES = {2, 9, 14, 15, 146, 168, 241}
+# BadValue, FailedToParse, TypeMismatch, Overflow, InvalidPipelineOperator, ConversionFailure and
+# two memory limits. Other failures of an expression have a code of five digits or more.
+_EVALUATION_CODES = {2, 9, 14, 15, 168, 241, 146, 292}
 # Long codes that speak of the server: not primary, shut down, interrupted, stale, out of disk.
 SERVER_CODES = {10107, 11600, 11601, 11602, 13388, 13435, 13436, 14031, 46841}
 

@@ -9,4 +9,6 @@ from tests.support.rollups.trial import run_round
 def test_every_answer_is_mongodbs_own(server_uri, seed, has_projector):
     counts = run_round(server_uri, seed, rollups=4, answers=120, has_projector=has_projector)
     assert counts["Materialized"] >= 60 and counts["writes"]
-    assert not counts["NoRollup"] and not counts["UnsupportedPipeline"]
+    assert not any(
+        counts[it] for it in ("NoRollup", "UnsupportedPipeline", "Stale", "started over")
+    )

@@ -19,7 +19,14 @@ DEPLOYMENTS = {
     "three": servers.three_members,
     "sharded": servers.sharded_cluster,
 }
-NOT_ANSWERS = ("writes", "transactions", "projector kills", "rejected by MongoDB", "wrong")
+NOT_ANSWERS = (
+    "writes",
+    "transactions",
+    "projector kills",
+    "started over",
+    "rejected by MongoDB",
+    "wrong",
+)
 
 
 @click.command(help=__doc__)

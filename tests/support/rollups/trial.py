@@ -1,13 +1,15 @@
 """One seeded round: random rollups, read while others write and the projector is killed."""
 
+import json
 import os
 import subprocess
 import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from random import Random
+from unittest.mock import patch
 
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
@@ -24,11 +26,15 @@ from truetally.store.config import Config
 ORDERS = 250
 # Builds take several ranges, and a killed holder soon loses its lease.
 SETTINGS = {"lease_seconds": 2, "max_recount_documents": 600, "catch_up_seconds": 5}
-PROJECTOR = (
-    "import sys, pymongo, truetally.projector as it;"
-    "print(flush=True);"
-    "it.Projector(pymongo.MongoClient(sys.argv[1]).get_default_database()).run()"
-)
+# With these, a few hundred documents exhaust rows' extremes and spread their sets over pages.
+SMALL_ROWS = {"truetally.rollup.extremes.KEPT": 2, "truetally.rollup.rows.PAGE_WEIGHT": 600}
+PROJECTOR = """
+import json, sys, unittest.mock, pymongo, truetally.projector
+for name, value in json.loads(sys.argv[2]).items():
+    unittest.mock.patch(name, value).start()
+print(flush=True)
+truetally.projector.Projector(pymongo.MongoClient(sys.argv[1]).get_default_database()).run()
+"""
 
 
 class WrongAnswer(AssertionError):
@@ -41,35 +47,38 @@ def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
     is_collated = pick.random() < 0.15
     mess = Mess(pick, is_collated or pick.random() < 0.4, pick.choice([0.0, 0.02, 0.05, 0.2]))
     uri = with_database(server_uri, f"rollups_{seed}_{os.getpid()}")
-    with MongoClient(uri, w="majority", datetime_conversion="DATETIME_AUTO") as client:
+    patches, config, counts = SMALL_ROWS if seed % 2 else {}, Config(**SETTINGS), Counter()
+    with ExitStack() as stack:
+        enter = stack.enter_context
+        client = enter(MongoClient(uri, w="majority", datetime_conversion="DATETIME_AUTO"))
         database = client.get_default_database()
-        client.drop_database(database)
-        try:
-            fill(database, mess, is_collated)
-            cases = [new_case(mess) for _ in range(rollups)]
-            killing = (
-                killed_projector(uri, Random(seed)) if has_projector else nullcontext(Counter())
-            )
-            with writers(database, mess, seed) as writes:
-                admin = Admin(database, config=Config(**SETTINGS))
-                for number, case in enumerate(cases):
-                    admin.create_rollup(
-                        f"r{number}", "orders", case.example, case.by, on_warning=len
-                    )
-                with killing as kills, Reader(database, config=Config(**SETTINGS)) as reader:
-                    check = Check(database, reader, seed, mess.has_twins, is_collated)
-                    questions = []
-                    for _ in range(answers):
-                        is_repeat = questions and pick.random() < 0.15
-                        if not is_repeat:
-                            questions.append(later_pipeline(mess, pick.choice(cases)))
-                        check(*pick.choice(questions[-3:] if is_repeat else questions[-1:]))
-            for number in range(rollups):
-                if (found := admin.audit_rollup(f"r{number}"))["outcome"] == "Repaired":
-                    raise WrongAnswer(f"seed {seed}: {found} for {cases[number].example}")
-            return check.counts + writes + kills
-        finally:
-            client.drop_database(database)
+        stack.callback(client.drop_database, database)
+        for name, value in patches.items():
+            enter(patch(name, value))
+        fill(database, mess, is_collated)
+        cases = {f"r{number}": new_case(mess) for number in range(rollups)}
+        enter(writers(database, mess, seed, counts))
+        if has_projector:
+            enter(killed_projector(uri, patches, Random(seed), counts))
+        admin = Admin(database, config=config)
+        for name, case in cases.items():
+            admin.create_rollup(name, "orders", case.example, case.by, on_warning=len)
+
+        reader = enter(Reader(database, config=config))
+        check, recent = Check(database, reader, seed, mess.has_twins, is_collated), []
+        for _ in range(answers):
+            if recent and pick.random() < 0.15:
+                counts[check(*pick.choice(recent))] += 1
+            else:
+                recent = [later_pipeline(mess, pick.choice(list(cases.values()))), *recent[:2]]
+                counts[check(*recent[0])] += 1
+
+        # A fold that finds its rows impossible starts over, which would hide its mistake.
+        counts["started over"] = sum(it.starts - 1 for it in reader.rollups())
+        for name, case in cases.items():
+            if (found := admin.audit_rollup(name))["outcome"] == "Repaired":
+                raise WrongAnswer(f"seed {seed}: {found} for {case.example}")
+    return counts
 
 
 def fill(database, mess, is_collated):
@@ -90,17 +99,16 @@ class Check:
     def __init__(self, database, reader, seed, has_twins, is_collated):
         self.database, self.reader, self.seed = database, reader, seed
         self.rules = {"has_twins": has_twins, "folds_case": is_collated}
-        self.counts = Counter()
 
     def __call__(self, pipeline, is_ordered):
+        """Returns where the answer came from."""
         with self.database.client.start_session() as session:
             self.database.marks.update_one({}, {"$inc": {"n": 1}}, upsert=True, session=session)
             acknowledged = session.operation_time
         try:
             answer = self.reader.aggregate("orders", pipeline)
         except InvalidPipeline:
-            self.counts["rejected by MongoDB"] += 1
-            return
+            return "rejected by MongoDB"
         if answer.as_of < f"{acknowledged.time:010}.{acknowledged.inc:010}":
             raise WrongAnswer(f"seed {self.seed}: {answer.as_of} is before {acknowledged}")
         rules = {**self.rules, "is_ordered": is_ordered}
@@ -111,8 +119,7 @@ class Check:
                 expected = str(error)
                 break
             if oracle.is_same(answer, expected, **rules):
-                self.counts[answer.fallback_reason or "Materialized"] += 1
-                return
+                return answer.fallback_reason or "Materialized"
         raise WrongAnswer(
             f"seed {self.seed}: {vars(answer)}\n{pipeline}\n"
             f"ours:   {list(answer)}\ntheirs: {expected}"
@@ -120,9 +127,8 @@ class Check:
 
 
 @contextmanager
-def writers(database, mess, seed):
+def writers(database, mess, seed, counts):
     """Two threads write in bursts, so that answers come from folded rows and from tails."""
-    counts = Counter()
 
     def write(number, stopping):
         own = Mess(Random(f"{seed}/{number}"), mess.has_twins, mess.odd_share)
@@ -138,12 +144,12 @@ def writers(database, mess, seed):
             counts["transactions"] += 1
 
     with in_threads(lambda it: write(0, it), lambda it: write(1, it)):
-        yield counts
+        yield
 
 
 @contextmanager
-def killed_projector(uri, pick):
-    counts = Counter()
+def killed_projector(uri, patches, pick, counts):
+    command = [sys.executable, "-c", PROJECTOR, uri, json.dumps(patches)]
     environment = {
         **os.environ,
         **{f"TRUETALLY_{it.upper()}": str(SETTINGS[it]) for it in SETTINGS},
@@ -151,9 +157,7 @@ def killed_projector(uri, pick):
 
     def run(stopping):
         while not stopping.is_set():
-            with subprocess.Popen(
-                [sys.executable, "-c", PROJECTOR, uri], env=environment, stdout=subprocess.PIPE
-            ) as process:
+            with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
                 process.stdout.readline()
                 stopping.wait(pick.uniform(1, 8))
                 assert process.poll() is None, "the projector ended by itself"
@@ -161,7 +165,7 @@ def killed_projector(uri, pick):
             counts["projector kills"] += 1
 
     with in_threads(run):
-        yield counts
+        yield
 
 
 @contextmanager
