@@ -12,6 +12,7 @@ from typing import Any
 
 from pymongo.errors import PyMongoError
 
+from truetally.core.errors import TruetallyError
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explain, is_outage, is_snapshot_lost, is_too_large
@@ -26,8 +27,9 @@ from truetally.store.rollups.records import Rollup, State
 
 log = logging.getLogger("truetally.projector")
 
-# The fold waits while a range is counted. Ranges grow until they take about this long.
+# The fold waits while a range is counted. Ranges grow up to one time, and shrink past the other.
 _RANGE_SECONDS = 4.0
+_SLOW_SECONDS = 20.0
 _FIRST_RANGE_SHARE = 10
 _LONG_RANGE_FACTOR = 4
 # A range may write this many times more rows than a fold, since the next may write them again.
@@ -39,13 +41,13 @@ class Builder:
     def __init__(self, term: Term, only: str | None) -> None:
         self._term, self._store = term, term.store
         self._only = {"_id": only} if only else {}
-        # By build: the documents in its next range, and the most that a range may have.
-        self._sizes: dict[str, tuple[int, int]] = {}
+        # By collection of rows: the documents in its next range, and the most that a range may have.
+        self._sizes: dict[str | None, tuple[int, int]] = {}
 
     def run(self) -> None:
         """Takes turns among the builds, so that no long or failing one holds the others up."""
         store = self._store
-        failures: dict[str, PyMongoError] = {}
+        failures: dict[str, TruetallyError] = {}
         while True:
             for built in run_sync(records.read_builds(store, built_at=None, **self._only)):
                 if built.state is State.FRESH:
@@ -57,11 +59,11 @@ class Builder:
             for rollup in waiting:
                 try:
                     self._advance(rollup)
-                except PyMongoError as error:
+                except (PyMongoError, DeltaTooLarge) as error:
                     if is_outage(error):
                         raise
-                    failures[rollup.id] = error
-                    problem = str(explain(error))
+                    failures[rollup.id] = _explained(error)
+                    problem = str(failures[rollup.id])
                     self._commit(partial(records.update, store, rollup=rollup, problem=problem))
         if not self._only:
             run_sync(rows.remove_orphans(store))
@@ -69,7 +71,7 @@ class Builder:
             raise failure
 
     def _advance(self, rollup: Rollup) -> None:
-        size, largest = self._sizes.get(rollup.id) or self._first_sizes(rollup)
+        size, largest = self._sizes.get(rollup.rows) or self._first_sizes(rollup)
         self._term.fold_to_now()
         started = time.monotonic()
         try:
@@ -78,10 +80,11 @@ class Builder:
             is_size = isinstance(error, DeltaTooLarge) or is_too_large(error)
             if size == 1 or not (is_size or is_snapshot_lost(error)):
                 raise
-            self._sizes[rollup.id] = size // 2, size // 2
+            self._sizes[rollup.rows] = size // 2, size // 2
         else:
-            growth = min(room, _RANGE_SECONDS / (time.monotonic() - started))
-            self._sizes[rollup.id] = min(int(size * max(growth, 1)), largest), largest
+            seconds = time.monotonic() - started
+            growth = max(min(room, _RANGE_SECONDS / seconds), min(_SLOW_SECONDS / seconds, 1))
+            self._sizes[rollup.rows] = min(int(size * growth) or 1, largest), largest
 
     def _first_sizes(self, rollup: Rollup) -> tuple[int, int]:
         config = self._store.config
@@ -143,9 +146,18 @@ class Builder:
                 await records.delete_superseded(store, session, rollup)
             return is_there
 
-        self._sizes.pop(rollup.id, None)
+        self._sizes.pop(rollup.rows, None)
         if self._commit(promote):
             log.info("built a rollup", extra={"rollup": rollup.name})
 
     def _commit(self, work: Callable[[Session], Coroutine[Any, Any, bool]]) -> bool:
         return self._term.transact(lambda session: run_sync(work(session)))
+
+
+def _explained(error: PyMongoError | DeltaTooLarge) -> TruetallyError:
+    if isinstance(error, PyMongoError):
+        return explain(error)
+    return TruetallyError(
+        f"One document gives over {MAX_DELTA_BYTES >> 20} MiB of values to keep. Narrow the "
+        "$lookup or $unwind that multiplies it."
+    )
