@@ -159,9 +159,8 @@ def _merged(accumulator: Accumulator, value: str, fact: str) -> tuple[Document, 
         return {value: {operator: values}}, f"${value}"
     takes_first = operator in ("$top", "$first")
     order = {f"entries.{value}.present": -1 if takes_first else 1}
-    for number, (path, direction) in enumerate(accumulator.sort):
-        _, dot, rest = path.partition(".")
-        order[f"entries.{value}.s{number}{dot}{rest}"] = direction
+    for number, (_, direction) in enumerate(accumulator.sort):
+        order[f"entries.{value}.s{number}"] = direction
     chosen = {"sortBy": order, "output": f"{values}.output"}
     return {value: {"$top" if takes_first else "$bottom": chosen}}, f"${value}"
 

@@ -15,6 +15,7 @@ from truetally.rollup.definition import Definition
 from truetally.rollup.deltas import RowKey
 from truetally.rollup.expressions import (
     WHOLE_DOCUMENT,
+    failing_on_array,
     is_plain_path,
     is_within,
     overlaps,
@@ -70,8 +71,7 @@ def guarded(grouping: Grouping) -> Grouping:
         stages.append(stage)
         path = _unwound(stage)
         if path and any(place < at and is_within(it.local_field, path) for at, it in direct):
-            refusal = {"$toInt": {"$type": f"${path}"}}
-            stages.append({"$match": {"$expr": {"$cond": [{"$isArray": f"${path}"}, refusal, 1]}}})
+            stages.append({"$match": {"$expr": failing_on_array(path, True)}})
     return Grouping(stages, grouping.key, grouping.accumulators)
 
 

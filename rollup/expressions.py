@@ -111,8 +111,13 @@ def has_type(expression: Any, name: str) -> Document:
     return {"$eq": [{"$type": expression}, name]}
 
 
+def failing_on_array(path: str, otherwise: Any) -> Document:
+    """Leaves a document that has an array at the path uncounted."""
+    return {"$cond": [{"$isArray": f"${path}"}, {"$toInt": {"$type": f"${path}"}}, otherwise]}
+
+
 def cut(path: str) -> Any:
-    """The path's top-level field, less all that a filter or a sort on the path cannot see.
+    """The path's top-level field, less all that a filter on the path cannot see.
 
     Neither "$a.x" nor a projection will do: one drops the elements that lack x, which
     {"a.x": null} matches, and the other drops a scalar that stands where an object should.

@@ -101,8 +101,8 @@ class Ordering:
         leading = accumulator.sort[0][1] if accumulator.sort else 1
         self.descends = takes_last == (leading == 1)
         self._keys = [
-            ([f"s{number}", *path.split(".")[1:]], direction != leading)
-            for number, (path, direction) in enumerate(accumulator.sort)
+            (f"s{number}", direction != leading)
+            for number, (_, direction) in enumerate(accumulator.sort)
         ]
 
     def ignores(self, entry: Entry) -> bool:
@@ -121,7 +121,7 @@ class Ordering:
             raise Unordered
         if not self._keys:
             return self._order(value), entry
-        orders = ((self._order(_sort_value(value, names)), flips) for names, flips in self._keys)
+        orders = ((self._order(_sort_value(value.get(name))), flips) for name, flips in self._keys)
         return tuple(_Reversed(order) if flips else order for order, flips in orders), entry
 
     def _order(self, value: Any) -> Order:
@@ -142,14 +142,8 @@ class _Reversed(tuple[Any, ...]):
     __lt__, __gt__ = tuple.__gt__, tuple.__lt__
 
 
-def _sort_value(value: Any, names: list[str]) -> Any:
-    for name in names:
-        if type(value) is not dict:
-            raise Unordered  # an array, a DBRef or a scalar stands in the way
-        value = value.get(name)
-        if value is None:
-            return None
-    if type(value) is list:
+def _sort_value(value: Any) -> Any:
+    if type(value) is list:  # it sorts by one of its elements
         raise Unordered
     return value
 

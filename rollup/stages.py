@@ -6,7 +6,7 @@ from bson import Decimal128
 
 from truetally.rollup.conditions import rewritten
 from truetally.rollup.definition import CARRIED
-from truetally.rollup.expressions import WHOLE_DOCUMENT, cut, replace_paths
+from truetally.rollup.expressions import WHOLE_DOCUMENT, failing_on_array, replace_paths
 from truetally.rollup.pipelines import Document, Pipeline
 from truetally.rollup.shape import Accumulator, Grouping
 
@@ -49,7 +49,7 @@ class Carrier:
             return argument
         was_sorted_earlier = self._carries and accumulator.operator in ("$first", "$last")
         keys = {
-            f"s{place}": f"${CARRIED}.s{place}" if was_sorted_earlier else cut(path)
+            f"s{place}": f"${CARRIED}.s{place}" if was_sorted_earlier else _sort_value(path)
             for place, (path, _) in enumerate(accumulator.sort)
         }
         return {"present": {"$literal": True}, "output": argument, **keys}
@@ -60,13 +60,19 @@ def _carrying(stage: Document) -> Document:
     if name == "$match":
         return {name: rewritten(argument, str, _unseen)}
     if name == "$sort":
-        return {"$set": {f"{CARRIED}.s{n}": cut(path) for n, path in enumerate(argument)}}
+        return {"$set": {f"{CARRIED}.s{n}": _sort_value(path) for n, path in enumerate(argument)}}
     if name == "$replaceWith":
         kept = {"field": CARRIED, "input": _blind(argument), "value": f"${CARRIED}"}
         return {name: {"$setField": kept}}
     if name == "$project" and not _excludes(argument):
         return {name: {**_blind(argument), CARRIED: 1}}
     return {name: _blind(argument)} if name == "$set" else stage
+
+
+def _sort_value(path: str) -> Any:
+    """Where a path runs through an array, MongoDB's own order depends on the plan that it picks."""
+    parent = path.rpartition(".")[0]
+    return failing_on_array(parent, f"${path}") if parent else f"${path}"
 
 
 def _excludes(projection: Document) -> bool:

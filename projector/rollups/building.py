@@ -41,7 +41,7 @@ class Builder:
     def __init__(self, term: Term, only: str | None) -> None:
         self._term, self._store = term, term.store
         self._only = {"_id": only} if only else {}
-        # By collection of rows: the documents in its next range, and the most that a range may have.
+        # By collection of rows: the documents in the next range, and the most that one may have.
         self._sizes: dict[str | None, tuple[int, int]] = {}
 
     def run(self) -> None:

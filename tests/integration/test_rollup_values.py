@@ -180,6 +180,18 @@ def test_extremes_stay_exact_when_all_the_kept_ones_are_deleted(shop):
     assert shop.starts() == 1
 
 
+def test_a_sort_path_through_an_array_is_left_to_mongodb(shop):
+    values = [{"x": 2}, {"x": [1, 3]}, {"x": []}, {}, 5]
+    shop.orders.insert_many({"_id": n, "a": it} for n, it in enumerate(values))
+    outputs = {"first": {"$first": "$_id"}, "last": {"$last": "$_id"}}
+    pipeline = [{"$sort": {"a.x": -1, "_id": 1}}, *grouped(**outputs)]
+    shop.create(pipeline)
+    assert shop.ask(pipeline) == [{"_id": None, "n": 5, "first": 1, "last": 2}]
+    # $sort takes this for null, and $bottom, in one of the two engines, for an empty array.
+    shop.orders.replace_one({"_id": 2}, {"a": [7]})
+    shop.ask(pipeline, "UncountedDocuments")
+
+
 def test_a_set_that_outgrows_its_row_is_spread_over_pages(shop):
     shop.orders.insert_many({"user": f"u{n}"} for n in range(500))
     pipeline = grouped(set={"$addToSet": "$user"})
