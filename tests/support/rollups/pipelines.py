@@ -174,6 +174,12 @@ def later_pipeline(mess, case):
     if pick.random() < 0.5:
         matches = [{"$match": {"$and": [*tests, case.fixed]}}]
     last = next(iter(case.body[-1]))
+    if last == "$facet" and len(case.body) == 1 and "at" in case.fields:
+        facets = {
+            name: [*[{"$match": {"at": {"$gt": mess.instant()}}}] * pick.randrange(2), *stages]
+            for name, stages in case.body[0]["$facet"].items()
+        }
+        return [*matches, {"$facet": facets}], False
     afters = [[], [], [], [{"$count": "groups"}]]
     if last in ("$group", "$bucket"):
         afters += [[{"$match": {"n": {"$gt": 1}}}], [{"$group": {"_id": "$n", "m": {"$sum": 1}}}]]
