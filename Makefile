@@ -1,12 +1,16 @@
 # Every target sets up what it needs. It takes Python 3.11 or later, and make.
 PYTHON ?= python3
 BIN := .venv/bin
+PINNED := .venv/.pinned
 READY := .venv/.ready
 PACKAGES := cli core hook mongo projector reader review rollup source store
+# Tests wait for servers much of the time, so more of them run at once than there are cores.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 # Extra arguments for the target's program, as in: make test ARGS="-k lease"
 ARGS ?=
 
-.PHONY: demo setup test test-slow test-versions test-sharded lint bench soak
+.PHONY: demo setup test test-slow test-versions test-sharded lint bench soak soak-rollups
 
 demo: $(READY)
 	$(BIN)/truetally demo $(ARGS)
@@ -14,28 +18,26 @@ demo: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow --timeout 1800 $(ARGS)
+	$(PYTEST) -m slow --timeout 1800 $(ARGS)
 
 test-versions: $(READY)
 	for version in 7.0 8.0 newest; do \
 		echo "MongoDB $$version"; \
-		TRUETALLY_TEST_MONGODB=$$version $(BIN)/pytest $(ARGS) || exit; \
+		TRUETALLY_TEST_MONGODB=$$version $(PYTEST) $(ARGS) || exit; \
 	done
 
 test-sharded: $(READY)
 	for key in project hashed; do \
-		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(BIN)/pytest $(ARGS) || exit; \
+		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(PYTEST) $(ARGS) || exit; \
 	done
 
-# mypy cannot follow the mapping of folders to truetally.*, so it reads them through a link.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@mkdir -p .cache/mypy-path && ln -sfn ../.. .cache/mypy-path/truetally
-	MYPYPATH=.cache/mypy-path $(BIN)/mypy $(PACKAGES:%=-p truetally.%)
+	$(BIN)/mypy $(PACKAGES:%=-p truetally.%)
 	$(BIN)/lint-imports
 
 bench: $(READY)
@@ -45,11 +47,20 @@ bench: $(READY)
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(ARGS)
 
+soak-rollups: $(READY)
+	$(BIN)/python -m tests.soak.rollups $(ARGS)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Truetally needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-$(READY): requirements-dev.txt | $(BIN)/pip
+$(PINNED): requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
-	test -x $(BIN)/truetally || $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# A strict install links each file under truetally/, where type checkers and editors find it.
+# A folder's time changes when it gains or loses a file, and the links are then made again.
+$(READY): $(PINNED) pyproject.toml $(shell find $(PACKAGES) -type d -not -name __pycache__)
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable . \
+		--config-settings editable_mode=strict
 	touch $@
