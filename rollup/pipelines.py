@@ -27,6 +27,7 @@ MAX_BYTES = 256 << 10
 MAX_DEPTH = 64
 MAX_STAGES = 100
 
+_JOINS = ("$lookup", "$graphLookup", "$unionWith")
 _NOT_READS = {
     "$out": "writes a collection",
     "$merge": "writes a collection",
@@ -86,6 +87,24 @@ def decode(encoded: bytes) -> Pipeline:
         if not level:
             return pipeline
     raise _too_deep()
+
+
+def other_sources(pipeline: Any) -> set[str]:
+    """The collections that its stages name, at any depth. It need not be valid."""
+    names, waiting = set(), [pipeline]
+    while waiting:
+        stages = waiting.pop()
+        for stage in stages if isinstance(stages, list | tuple) else ():
+            for name, argument in stage.items() if isinstance(stage, Mapping) else ():
+                if name == "$unionWith" and isinstance(argument, str):
+                    names.add(argument)
+                elif name == "$facet" and isinstance(argument, Mapping):
+                    waiting += argument.values()
+                elif name in _JOINS and isinstance(argument, Mapping):
+                    source = argument.get("from", argument.get("coll"))
+                    names.update([source] if isinstance(source, str) else [])
+                    waiting.append(argument.get("pipeline"))
+    return names
 
 
 def children(value: Any) -> Iterator[Any]:

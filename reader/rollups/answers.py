@@ -31,7 +31,7 @@ class Fallback(NamedTuple):
 
 
 class Sourced:
-    read_source: Literal["Materialized", "Live"]
+    read_source: Literal["Materialized", "AuthoritativeFallback"]
     fallback_reason: str | None
     detail: str | None  # the reason as a sentence
     rollup: str | None
@@ -41,7 +41,7 @@ class Sourced:
         """`source` is a rollup's name, or why none was used."""
         self.as_of = format_time(at)
         if isinstance(source, Fallback):
-            self.read_source, self.rollup = "Live", None
+            self.read_source, self.rollup = "AuthoritativeFallback", None
             self.fallback_reason, self.detail = source.reason.value, source.detail
         else:
             self.read_source, self.rollup = "Materialized", source

@@ -9,12 +9,15 @@ from truetally.core import errors
 from truetally.core.times import ClusterTime
 from truetally.mongo.failures import Code, is_denied
 from truetally.mongo.queries import listed
+from truetally.rollup.pipelines import other_sources
 from truetally.source.rollups.reads import SERVER_CODES, options_at
 from truetally.store.store import DatabaseStore
 
 # InvalidOptions and SnapshotUnavailable: stages such as $indexStats, and capped collections. And
 # a pipeline may take longer than the server keeps a snapshot.
 _NO_SNAPSHOT_CODES = {72, 246, Code.SNAPSHOT_TOO_OLD}
+# InvalidNamespace, CommandNotSupportedOnView, InvalidPipelineOperator, and not in a transaction.
+_NOT_A_COLLECTION_CODES = {73, 166, 168, 263}
 # The network, an election, a lock, a killed plan or cursor, a moved chunk.
 _PASSING_CODES = {6, 7, 24, 43, 63, 89, 91, 133, 134, 150, 175, 189, 202, 237, 246, 262, 9001}
 
@@ -48,14 +51,30 @@ def check_collection_name(name: Any) -> None:
         )
 
 
+async def covering_time(store: DatabaseStore, collection: str, pipeline: Any) -> ClusterTime | None:
+    """After every acknowledged write to all that the pipeline reads.
+
+    None on shards if that includes a view or a time series, whose shards cannot be asked by name.
+    """
+    if not (await store.topology()).is_sharded:
+        return await store.now()
+    try:
+        return await store.now(collection, *other_sources(pipeline))
+    except OperationFailure as error:
+        if error.code not in _NOT_A_COLLECTION_CODES:
+            raise
+        return None
+
+
 async def run_live(
-    store: DatabaseStore, collection: str, pipeline: Any, at: ClusterTime
+    store: DatabaseStore, collection: str, pipeline: Any, at: ClusterTime | None
 ) -> list[Any]:
     """At the snapshot, or where MongoDB has none to give, as a plain read after it."""
     source = store.database.get_collection(collection, codec_options=store.caller_codec)
     try:
         try:
-            return await listed(source.aggregate(pipeline, **options_at(at)))
+            if at is not None:
+                return await listed(source.aggregate(pipeline, **options_at(at)))
         except OperationFailure as error:
             if error.code not in _NO_SNAPSHOT_CODES:
                 raise

@@ -15,7 +15,7 @@ from truetally.reader.change_buffer import BufferedRange
 from truetally.reader.rollups.answers import Answer, Fallback
 from truetally.reader.rollups.cache import RollupCache
 from truetally.reader.rollups.choices import Choice, choose, explanation
-from truetally.reader.rollups.live import check_collection_name, run_live
+from truetally.reader.rollups.live import check_collection_name, covering_time, run_live
 from truetally.reader.rollups.stored import run_stored
 from truetally.reader.rollups.tails import Tail, read_tail, require_identity
 from truetally.reader.snapshots import SnapshotReader
@@ -83,18 +83,31 @@ class RollupReader:
         shape = None if live else try_shape(encoded)
         chosen = choose(cache.rollups_of(collection), shape)
         if isinstance(chosen, Fallback) and isinstance(shape, Shape):
-            at = await store.now(collection)
-            builds = await records.read_builds_at(store, at, collection=collection)
+            at = await covering_time(store, collection, pipeline)
+            builds = await records.read_builds_at(
+                store, at or await store.now(), collection=collection
+            )
             chosen = choose(self._learn(cache, collection, builds), shape)
         while isinstance(chosen, Choice):
             try:
+                if not chosen.plan.is_repeatable:
+                    await self._cover_later_stages(collection, pipeline)
                 return await self._from_rollup(cache, chosen, encoded)
             except _ChooseAgain:
                 chosen = choose(cache.rollups_of(collection), shape)
             except Unprovable as cause:
                 chosen = Fallback.of(cause.reason)
-        at = at or await store.now(collection)
-        return Answer.of(await run_live(store, collection, pipeline, at), chosen, at)
+        at = at or await covering_time(store, collection, pipeline)
+        as_of = at or await store.now()
+        return Answer.of(await run_live(store, collection, pipeline, at), chosen, as_of)
+
+    async def _cover_later_stages(self, collection: str, pipeline: Any) -> None:
+        """They may read shards that the stream does not. Its next time is no earlier than this."""
+        store = self._store
+        if (await store.topology()).is_sharded and not await covering_time(
+            store, collection, pipeline
+        ):
+            raise Unprovable(FallbackReason.UNCOUNTED)
 
     async def _from_rollup(self, cache: RollupCache, choice: Choice, encoded: bytes) -> Answer:
         store, (rollup, plan) = self._store, choice

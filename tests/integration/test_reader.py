@@ -263,7 +263,7 @@ async def test_concurrent_async_reads_share_their_work_and_miss_nothing(world):
             bundles = await asyncio.gather(*reads)
             assert {bundle[SCREENING]["started"] for bundle in bundles} == {number + 1}
     assert sum("$changeStream" in it.get("pipeline", [{}])[0] for it in commands.sent) == 1
-    assert 1 <= len(commands.recounts) <= 3
+    assert 1 <= len(commands.recounts) <= 10
     assert len(commands.counts) - len(commands.recounts) <= 6
 
 

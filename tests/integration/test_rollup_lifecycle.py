@@ -142,7 +142,7 @@ def test_answers_stay_exact_and_stored_until_a_replacement_is_complete(database)
 
     with shop.reader:
         assert shop.create(sales(), "channel", on_progress=write_and_read)["outcome"] == "Replaced"
-    assert (sources[0], sources[-1]) == ("Live", "Materialized")
+    assert (sources[0], sources[-1]) == ("AuthoritativeFallback", "Materialized")
     assert len(own_collections(shop)) == 1 and own_collections(shop) != old
 
 
@@ -295,7 +295,7 @@ def test_explain_and_count_documents(shop):
     for tests, source in (
         ({"state": "paid"}, "Materialized"),
         ({"state": 1}, "Materialized"),
-        ({"shop": 1}, "Live"),
+        ({"shop": 1}, "AuthoritativeFallback"),
     ):
         count = shop.reader.count_documents("orders", tests)
         assert (count, count.read_source) == (shop.orders.count_documents(tests), source)
