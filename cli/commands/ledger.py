@@ -28,6 +28,6 @@ def ledger(app: App, tenant: str, limit: int) -> None:
 
 def _moved(entry: Document) -> str:
     if entry["moves"] is None:
-        return "too many to list"
+        return "not listed"
     families = Counter(move["family"] for move in entry["moves"])
     return ", ".join(f"{family} {count}" for family, count in families.items()) or "none"
