@@ -74,7 +74,8 @@ class RollupProjection:
         rollup = self._rollup
         if position is None or (rollup.state is State.STALE and not rollup.problem):
             raise StartOver("first-start")
-        if not same_identity(rollup.identity, run_sync(identity_of(self._store, rollup.pinned))):
+        identity = run_sync(identity_of(self._store, rollup.pinned))
+        if not same_identity(rollup.identity, identity) and not self._is_gone():
             raise StartOver("source-changed")
 
     def invalidate(self, cause: str, session: Session) -> None:
@@ -122,9 +123,15 @@ class RollupProjection:
             self._rollup = self._begun
             self._has_work.set()
 
+    def _is_gone(self) -> bool:
+        """It was dropped or superseded since it was listed, and its rows may have gone with it."""
+        return run_sync(records.read_build(self._store, self._rollup.id)) is None
+
     def _fold(self, span: Span, max_rows: int) -> Write:
         store, listed = self._store, self._rollup
         if span.replaces(*listed.pinned.values()):
+            if self._is_gone():
+                raise Reopen
             raise StartOver("source-changed")
         if not is_touched(listed.definition, span):
             return _nothing
@@ -141,6 +148,8 @@ class RollupProjection:
         except NoEarlierSnapshot:
             raise StartOver("snapshot-too-old") from None
         except RowsDamaged:
+            if self._is_gone():
+                raise Reopen from None
             log.warning("a rollup's rows are damaged", extra={"rollup": rollup.name})
             raise StartOver("rows-damaged") from None
 

@@ -1,5 +1,6 @@
 """Creating, replacing, auditing and dropping rollups, and reading through all of it."""
 
+import threading
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,7 @@ from tests.support.rollups.shop import CONFIG, Shop
 from tests.support.rollups.trial import in_threads
 from truetally.cli.local.process import wait_until
 from truetally.core.errors import InvalidPipeline, RollupNotFound, UnsupportedPipeline
+from truetally.projector.rollups.projection import RollupProjection
 from truetally.reader import AsyncReader, Reader
 
 MARCH = datetime(2024, 3, 1)
@@ -230,6 +232,25 @@ def test_a_view_in_place_of_the_source_is_answered_live(shop):
     shop.database.create_collection("orders", viewOn="old")
     shop.fold()
     assert "is a view" in shop.ask(sales(), "Stale").detail
+
+
+def test_a_drop_under_a_running_daemon_is_not_taken_for_damage(shop, monkeypatch, caplog):
+    shop.create(sales())
+    prepare, dropped = RollupProjection.prepare, threading.Event()
+
+    def drop_first(projection, span):
+        if not dropped.is_set():
+            shop.admin.drop_rollup("r")
+        try:
+            return prepare(projection, span)
+        finally:
+            dropped.set()
+
+    monkeypatch.setattr(RollupProjection, "prepare", drop_first)
+    shop.orders.delete_one({"_id": 0})
+    with shop.projector():
+        assert dropped.wait(60)
+    assert "damaged" not in caplog.text and not own_collections(shop)
 
 
 def test_drop_removes_all_of_it(shop):

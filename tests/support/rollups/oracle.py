@@ -26,7 +26,9 @@ def is_same(answer, expected, *, is_ordered=False, has_twins=False, folds_case=F
     def form(value, name=""):
         if isinstance(value, dict):
             fields = ((key, it) for key, it in value.items() if not key.startswith("size_"))
-            return tuple((key, form(it, key)) for key, it in fields)
+            # MongoDB's optimizer may reorder a group's accumulators.
+            collect = frozenset if "_id" in value else tuple
+            return collect((key, form(it, key)) for key, it in fields)
         if name.startswith("sum"):
             return type(value).__name__
         if isinstance(value, list):
