@@ -192,6 +192,16 @@ def test_a_sort_path_through_an_array_is_left_to_mongodb(shop):
     shop.ask(pipeline, "UncountedDocuments")
 
 
+def test_a_sort_by_two_arrays_fails_as_it_does_live(shop):
+    shop.orders.insert_many([{"a": [1], "b": 2}, {"a": 0, "b": [2]}])
+    pipeline = [{"$sort": {"a": 1, "b": 1}}, *grouped(best={"$first": "$b"})]
+    shop.create(pipeline)
+    assert shop.ask(pipeline)[0]["best"] == [2]
+    shop.orders.insert_one({"a": [], "b": [1, 2]})
+    with pytest.raises(InvalidPipeline, match="parallel arrays"):
+        shop.reader.aggregate("orders", pipeline)
+
+
 def test_a_set_that_outgrows_its_row_is_spread_over_pages(shop):
     shop.orders.insert_many({"user": f"u{n}"} for n in range(500))
     pipeline = grouped(set={"$addToSet": "$user"})

@@ -117,6 +117,9 @@ class Check:
                 expected = oracle.own_answer(self.database, "orders", asked, answer.as_of)
             except OperationFailure as error:
                 expected = str(error)
+                # Its optimizer moves a $sort above an $unwind, onto documents that never reach it.
+                if "parallel arrays" in expected and any("$unwind" in it for it in pipeline):
+                    return "rejected by MongoDB"
                 break
             if oracle.is_same(answer, expected, **rules):
                 return answer.fallback_reason or "Materialized"
