@@ -16,8 +16,9 @@ from truetally.store.store import DatabaseStore
 _LEASE = {"_id": "lease"}
 # The rest of a lease period is the successor's, to notice the expiry and take over.
 _HELD_SHARE = 0.8
-# Killed leaders' sessions are remembered through this many takeovers.
-_SESSIONS_KEPT = 4
+# A dead leader's session is remembered until a successor is past it. In a crash loop, many
+# successors die before that.
+_SESSIONS_KEPT = 1_000
 
 
 class Holder(NamedTuple):

@@ -50,7 +50,7 @@ def database(client):
     """A fresh database, dropped afterwards."""
     name = f"test_{uuid.uuid4().hex[:16]}"
     yield client[name]
-    client.drop_database(name)
+    servers.drop_database(client[name])
 
 
 @pytest.fixture

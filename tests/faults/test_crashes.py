@@ -4,13 +4,20 @@ import signal
 import time
 
 import pytest
+from pymongo import MongoClient
+from pymongo.errors import OperationFailure
 
 from tests.support import tools
 from tests.support.tools import PROCESS, TAPPED, Tap, blocked, failing
-from tests.support.world import SCREENING, eventually, vote
+from tests.support.world import SCREENING, eventually, fail_point, vote
 from truetally.core.errors import LeaseLost
+from truetally.mongo.driver import run_sync
 from truetally.projector import Projector
 from truetally.projector.leader import Leader
+from truetally.projector.term import Term
+from truetally.store import lease, position
+from truetally.store.lease import Holder
+from truetally.store.store import DatabaseStore
 
 VOTE = {"$push": {"screenings": vote("m1", "include")}}
 
@@ -62,6 +69,27 @@ def test_a_leader_paused_in_a_transaction_is_replaced_and_stands_by_on_waking(ma
     tools.await_leader(world, process)
     world.raw_vote("p1-2")
     tools.assert_in_parity(world)
+
+
+def test_a_dead_leaders_transaction_is_ended_though_many_successors_died_too(make_world):
+    world = make_world(lease_seconds=0.1)
+    with world.database.client.start_session() as session:
+        token = eventually(lambda: run_sync(lease.acquire(world.store, Holder("dead"), session)))
+        session.start_transaction()
+        assert run_sync(position.is_current(world.store, session, token))
+        refusal = {"failCommands": ["findAndModify"], "errorCode": 8, "appName": "doomed"}
+        for number in range(6):
+            with MongoClient(world.uri, appname="doomed") as client:
+                store = DatabaseStore(client.get_default_database(), world.config)
+                eventually(lambda: run_sync(lease.read_holder(world.store)) is None)
+                # It gets the lease, and no further.
+                with (
+                    fail_point(world.database.client, "failCommand", {"skip": 1}, **refusal),
+                    pytest.raises(OperationFailure),
+                ):
+                    Term.elect(store, Holder(f"successor {number}"))
+        eventually(lambda: run_sync(lease.read_holder(world.store)) is None)
+        assert Term.elect(world.store, Holder("survivor"))
 
 
 @pytest.mark.parametrize("dropped", [False, True], ids=["expired", "database dropped"])

@@ -49,7 +49,7 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         self.world.exits.close()
-        self.world.database.client.drop_database(self.world.database.name)
+        servers.drop_database(self.world.database)
 
     def project(self, rng):
         return self.world.projects.find_one({"_id": rng.choice(PROJECTS)})

@@ -223,6 +223,14 @@ def kill_change_cursors(database):
     return len(cursors)
 
 
+def drop_database(database):
+    """A killed projector's open transaction would hold the drop up for a minute."""
+    lease = database["truetally.projector"].find_one("lease") or {}
+    if lease.get("sessions"):
+        database.client.admin.command("killSessions", lease["sessions"])
+    database.client.drop_database(database)
+
+
 @contextmanager
 def in_docker():
     """A replica set of one member from the official image."""

@@ -17,7 +17,7 @@ from pymongo.errors import OperationFailure
 from tests.support.rollups import oracle
 from tests.support.rollups.documents import CUSTOMERS, Mess
 from tests.support.rollups.pipelines import later_pipeline, new_case
-from tests.support.servers import with_database
+from tests.support.servers import drop_database, with_database
 from truetally.core.errors import InvalidPipeline
 from truetally.projector import Admin
 from truetally.reader import Reader
@@ -52,7 +52,7 @@ def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
         enter = stack.enter_context
         client = enter(MongoClient(uri, w="majority", datetime_conversion="DATETIME_AUTO"))
         database = client.get_default_database()
-        stack.callback(client.drop_database, database)
+        stack.callback(drop_database, database)
         for name, value in patches.items():
             enter(patch(name, value))
         fill(database, mess, is_collated)
