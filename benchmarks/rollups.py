@@ -211,7 +211,7 @@ def _live(database: Database[Any], reader: Reader) -> Iterator[Result]:
 def catching_up(bench: Bench) -> Iterator[Result]:
     size = bench.size(1_000_000, least=500)
     updates = size // 10
-    with bench.database("rollups") as database, Reader(database) as reader:
+    with bench.database("rollups") as database:
         load(database, size)
         theirs = _delivery_seconds(bench, database, updates)
         created = 0
@@ -225,8 +225,10 @@ def catching_up(bench: Bench) -> Iterator[Result]:
                 end = _update_every_tenth(database)
                 process.send_signal(signal.SIGCONT)
                 ours = seconds(partial(_await_fold, database, end))
-            for number in range(rollups):
-                _require_stored(reader, database, _variant(number))
+            # A new reader, since one that slept through the updates would answer live at first.
+            with Reader(database) as reader:
+                for number in range(rollups):
+                    _require_stored(reader, database, _variant(number))
             work = f"{updates:,} scattered updates, {rollups} rollup{'s' * (rollups > 1)}"
             yield Result(
                 work, ours, "s", "Debezium delivering them", theirs, target=theirs and target
