@@ -7,10 +7,12 @@ All database logic is written once, as coroutines. On a blocking client they nev
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import copy_context
+from itertools import islice
 from queue import Empty, SimpleQueue
 from types import CoroutineType
 from typing import Any, TypeVar
@@ -133,24 +135,36 @@ class Driver:
             return function(*arguments)
         return await asyncio.to_thread(function, *arguments)
 
-    async def one_ahead(self, calls: Iterator[Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
-        """Each call's result. The next call is under way while the caller uses this one."""
-        with ThreadPoolExecutor(1) as thread:
-            call = next(calls, None)
-            ahead: Future[T] | asyncio.Task[T] | None = None
+    async def ahead(
+        self, calls: Iterator[Coroutine[Any, Any, T]], width: int = 1
+    ) -> AsyncGenerator[T, None]:
+        """Each call's result, in order. The next `width` are under way while the caller uses it."""
+        under_way: deque[Future[T] | asyncio.Task[T]] = deque()
+
+        def begin(count: int) -> None:
+            under_way.extend(
+                threads.submit(copy_context().run, run_sync, call)
+                if self.blocking
+                else asyncio.create_task(call)
+                for call in islice(calls, count)
+            )
+
+        with ThreadPoolExecutor(width) as threads:
             try:
-                while call:
-                    if isinstance(ahead, Future):
-                        result = ahead.result()
-                    else:
-                        result = await (ahead or call)
-                    if call := next(calls, None):
-                        ahead = (
-                            thread.submit(copy_context().run, run_sync, call)
-                            if self.blocking
-                            else asyncio.create_task(call)
-                        )
+                # The first runs here, so that a single call needs no thread.
+                if first := next(calls, None):
+                    begin(width - 1)
+                    result = await first
+                    begin(1)
+                    yield result
+                while under_way:
+                    oldest = under_way[0]
+                    result = oldest.result() if isinstance(oldest, Future) else await oldest
+                    under_way.popleft()
+                    begin(1)
                     yield result
             finally:
-                if ahead:
-                    ahead.cancel()
+                for pending in under_way:
+                    # A failure that nobody asks for would be logged.
+                    if not pending.cancel() and pending.done() and not pending.cancelled():
+                        pending.exception()

@@ -9,7 +9,7 @@ from truetally.core.lifecycle import FOLDED, Lifecycle
 from truetally.mongo.changes import Span
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import Session
-from truetally.projector.projection import StartOver, TooManyRows
+from truetally.projector.projection import StartOver, TooManyRows, max_rows_for
 from truetally.source.changes import count_changes
 from truetally.store import control, ledger, tenants
 from truetally.store.activity import read_activity
@@ -23,7 +23,6 @@ from truetally.store.tenants import OVER_CAPACITY, TenantState
 from truetally.store.unclassified import note_leads
 
 _TOO_LARGE = "transaction-too-large"
-_ROWS_PER_EVENT = 2
 _BACKLOG_FACTOR = 10
 
 
@@ -47,7 +46,7 @@ class Fold:
             return
         states = self._states(session)
         rows = {row: it for row, it in self._rows.items() if _is_folded(states, *row[:2])}
-        if len(rows) > self._max_rows():
+        if len(rows) > max_rows_for(self._span, store.config.max_fold_rows, _BACKLOG_FACTOR):
             raise TooManyRows
         applied = run_sync(add_to_rows(store, session, rows))
         for tenant, family in applied.damaged:
@@ -68,11 +67,6 @@ class Fold:
         self._write_common(session)
         self._states(session)
         self._invalidate(session, self._tenants, _TOO_LARGE, None)
-
-    def _max_rows(self) -> int:
-        """A backlog may write more, since each half of it would write nearly the same rows."""
-        usual = self._store.config.max_fold_rows
-        return min(max(usual, _ROWS_PER_EVENT * len(self._span.events)), _BACKLOG_FACTOR * usual)
 
     def _is_unwieldy(self) -> bool:
         return max(len(self._entries), len(self._tenants)) > self._store.config.max_fold_rows

@@ -12,9 +12,16 @@ from truetally.mongo.watches import Watch
 # Runs in a transaction, perhaps several times.
 Write = Callable[[Session], object]
 
+_ROWS_PER_EVENT = 2
+
 
 class TooManyRows(Exception):
     """The span writes more documents than one transaction should."""
+
+
+def max_rows_for(span: Span, usual: int, backlog_factor: int) -> int:
+    """A backlog may write more, since each half of it would write nearly the same rows."""
+    return min(max(usual, _ROWS_PER_EVENT * len(span.events)), backlog_factor * usual)
 
 
 class StartOver(Exception):

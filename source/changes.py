@@ -6,13 +6,17 @@ cancel out must still be announced: somebody may have read the state between the
 
 from collections.abc import Hashable, Iterator
 from contextlib import aclosing, suppress
+from functools import lru_cache
 from itertools import islice, zip_longest
 
+import bson
+from bson.raw_bson import RawBSONDocument
 from pymongo.collection import Collection
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Classifier, Image
 from truetally.core.deltas import MAX_UNCLASSIFIED_IDS, Change, Deltas
+from truetally.core.footprint import CODEC
 from truetally.core.tenant import NoTenant
 from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Event, Span
@@ -92,11 +96,7 @@ async def _count(
     matches: list[Document],
     collation: Document | None,
 ) -> Deltas:
-    stages = [
-        *matches,
-        *source_stages(catalogue).stages,
-        {"$replaceWith": {"id": "$_id", **image_expression(catalogue, catalogue.tree)}},
-    ]
+    stages = [*matches, *source_stages(catalogue).stages, _image_stage(catalogue)]
     counter, driver = _Counter(catalogue, classifier, span), Driver.of(collection)
     with blaming_stages(catalogue):
         async with aclosing(both_sides(collection, span, stages, collation)) as chunks:
@@ -108,6 +108,13 @@ async def _count(
     counter.note_passing_tenants()
     counter.deltas.flush()
     return counter.deltas
+
+
+@lru_cache(maxsize=256)
+def _image_stage(catalogue: Catalogue) -> Document:
+    """Encoded once, since every read after a write sends it twice."""
+    image = {"id": "$_id", **image_expression(catalogue, catalogue.tree)}
+    return {"$replaceWith": RawBSONDocument(bson.encode(image, False, CODEC))}
 
 
 async def _tenants_in(

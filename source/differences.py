@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator, Hashable, Iterator
 from typing import Any
 
 import bson
+from bson import ObjectId
 from pymongo.collection import Collection
 
 from truetally.core.footprint import CODEC
 from truetally.core.times import ClusterTime
 from truetally.mongo.changes import Event, Span, ids_in
-from truetally.mongo.driver import Driver
+from truetally.mongo.driver import Driver, maybe_await
 from truetally.mongo.ids import id_selector
 from truetally.mongo.queries import SIMPLE, Document, listed, snapshot_at
 
@@ -28,10 +29,15 @@ def both_sides(
 ) -> AsyncGenerator[Sides, None]:
     """One pair for each chunk of ids. The server reads the next while the caller uses this one.
 
-    With no `collation` the collection's own applies, which alone can use its index on text ids.
+    The last stage is a `$replaceWith`. With no `collation` the collection's own applies, which
+    alone can use its index on text ids.
     """
+    # Shards do not keep ids unique, and those are where events come late.
+    is_plain = len(stages) == 1 and collation is None and not span.has_late_events
 
     async def read(ids: list[Any], at: ClusterTime) -> list[Document]:
+        if len(ids) == 1 and is_plain and type(ids[0]) in (str, int, ObjectId):
+            return await _read_one(collection, ids[0], stages[0]["$replaceWith"], at)
         options = {**snapshot_at(at), "collation": collation, "batchSize": 1 << 20}
         pipeline = [{"$match": id_selector(ids)}, *stages]
         return await listed(collection.aggregate(pipeline, **options)) if ids else []
@@ -55,7 +61,24 @@ def both_sides(
     def may_have_existed(events: list[Event], ids: list[Any]) -> bool:
         return events[0].operation != "insert" or span.has_late_events or len(ids) > 1
 
-    return Driver.of(collection).one_ahead(map(read_both, _chunks(span, collection.name)))
+    return Driver.of(collection).ahead(map(read_both, _chunks(span, collection.name)))
+
+
+async def _read_one(
+    collection: Collection[Document], document_id: object, expression: Any, at: ClusterTime
+) -> list[Document]:
+    """A `find` by one id skips the planner, which is a third of an aggregation's time."""
+    # Without the $let, an object would be taken for a projection of the stored field.
+    projection = {"_id": False, "it": {"$let": {"vars": {}, "in": expression}}}
+    command = {
+        "find": collection.name,
+        "filter": {"_id": document_id},
+        "projection": projection,
+        "singleBatch": True,
+        "readConcern": snapshot_at(at)["readConcern"],
+    }
+    reply = await maybe_await(collection.database.command(command, codec_options=CODEC))
+    return [found["it"] for found in reply["cursor"]["firstBatch"]]
 
 
 def _chunks(span: Span, collection: str) -> Iterator[dict[Hashable, list[Event]]]:

@@ -63,7 +63,7 @@ async def recount_many(
 
     counted, driver = list[Deltas](), Driver.of(collection)
     with blaming_stages(catalogue):
-        async with aclosing(driver.one_ahead(map(grouped, scans))) as results:
+        async with aclosing(driver.ahead(map(grouped, scans))) as results:
             async for batches in results:
                 counted.append(_classified(catalogue, scans[len(counted)], batches))
     return counted

@@ -173,7 +173,7 @@ async def recount(
     tallies = [Tally(catalogue, tenant, families) for families in scans]
     driver, remaining = Driver.of(collection), iter(tallies)
     with blaming_stages(catalogue):
-        async with aclosing(driver.one_ahead(map(grouped, scans))) as cursors:
+        async with aclosing(driver.ahead(map(grouped, scans))) as cursors:
             async for first, cursor in cursors:
                 tally = next(remaining)
                 await driver.compute(tally.add_groups, b"".join(first))

@@ -15,14 +15,23 @@ from truetally.mongo.failures import explain
 from truetally.mongo.queries import Session
 from truetally.mongo.watches import Watch
 from truetally.projector.folder import Reopen
-from truetally.projector.projection import PeriodicTask, Projection, StartOver, TooManyRows, Write
+from truetally.projector.projection import (
+    PeriodicTask,
+    Projection,
+    StartOver,
+    TooManyRows,
+    Write,
+    max_rows_for,
+)
 from truetally.projector.rollups.audits import schedule_audits
 from truetally.projector.rollups.building import Builder
+from truetally.projector.rollups.siblings import Siblings
 from truetally.projector.rollups.sources import obstacle
 from truetally.projector.term import Term
 from truetally.rollup.rows import RowsDamaged
-from truetally.source.rollups.changes import NoEarlierSnapshot, is_touched
-from truetally.source.rollups.counts import DeltaTooLarge
+from truetally.source.ranges import IdRange
+from truetally.source.rollups.changes import NoEarlierSnapshot, count_changes, is_touched
+from truetally.source.rollups.counts import Counts, DeltaTooLarge
 from truetally.source.rollups.description import describe
 from truetally.store.identity import identity_of, same_identity
 from truetally.store.rollups import records, rows, updates
@@ -30,6 +39,7 @@ from truetally.store.rollups.records import RECORDS_WATCH, Rollup, State
 
 log = logging.getLogger("truetally.projector")
 
+_BACKLOG_FACTOR = 3
 # One transaction of the application's cannot be halved, so it may write this many times more.
 _UNDIVIDED_FACTOR = 5
 
@@ -44,7 +54,8 @@ class Rollups:
     def projections(self) -> Sequence[Projection]:
         builds = run_sync(records.read_builds(self._term.store))
         self._has_work.set()
-        return [RollupProjection(self._term, it, self._has_work) for it in builds]
+        siblings = Siblings(self._term.store.database, builds)
+        return [RollupProjection(self._term, it, siblings, self._has_work) for it in builds]
 
     def tasks(self, only_job: str | None) -> Sequence[PeriodicTask]:
         """A command's job is the id of the build that it waits for."""
@@ -60,9 +71,12 @@ class Rollups:
 
 
 class RollupProjection:
-    def __init__(self, term: Term, rollup: Rollup, has_work: threading.Event) -> None:
+    def __init__(
+        self, term: Term, rollup: Rollup, siblings: Siblings, has_work: threading.Event
+    ) -> None:
         self._term, self._store = term, term.store
         self._rollup = self._begun = rollup
+        self._siblings = siblings
         self._has_work = has_work
         self.key = rollup.key
 
@@ -107,8 +121,9 @@ class RollupProjection:
         return now, lambda session: run_sync(records.save_start(store, session, new))
 
     def prepare(self, span: Span) -> Write:
+        usual = self._store.config.max_fold_rows
         try:
-            return self._fold(span, self._store.config.max_fold_rows)
+            return self._fold(span, max_rows_for(span, usual, _BACKLOG_FACTOR))
         except DeltaTooLarge:
             raise TooManyRows from None
 
@@ -143,8 +158,7 @@ class RollupProjection:
         update = updates.Update({}, frozenset())
         try:
             if within := rollup.counted_ids:
-                before = updates.Before(run_sync(store.now(*rollup.pinned.values())))
-                update = run_sync(updates.after_span(store, rollup, within, span, before, max_rows))
+                update = self._update(rollup, within, span, max_rows)
         except NoEarlierSnapshot:
             raise StartOver("snapshot-too-old") from None
         except RowsDamaged:
@@ -159,6 +173,14 @@ class RollupProjection:
             run_sync(rows.write(store, session, rollup, *update))
 
         return write
+
+    def _update(self, rollup: Rollup, within: IdRange, span: Span, max_rows: int) -> updates.Update:
+        store, counts = self._store, Counts(self._store.database, rollup.layout, within)
+        delta = self._siblings.take_delta(rollup, span, max_rows)
+        if delta is None:
+            delta = run_sync(count_changes(counts, span, max_rows))
+        before = updates.Before(run_sync(store.now(*rollup.pinned.values())))
+        return run_sync(updates.after_delta(store, rollup, delta, before, (counts, span.through)))
 
 
 def _nothing(session: Session) -> None:

@@ -14,9 +14,8 @@ from truetally.reader.change_buffer import BufferedRange
 from truetally.rollup.answering import Overlay
 from truetally.rollup.deltas import UNPLACED
 from truetally.rollup.rows import RowsDamaged
-from truetally.source.ranges import EVERYTHING
-from truetally.source.rollups.changes import is_touched
-from truetally.source.rollups.counts import DeltaTooLarge
+from truetally.source.rollups.changes import count_changes, is_touched
+from truetally.source.rollups.counts import Counts, DeltaTooLarge
 from truetally.store.identity import identity_of, same_identity
 from truetally.store.rollups import updates
 from truetally.store.rollups.records import ROLLUPS, Rollup
@@ -124,9 +123,11 @@ async def require_identity(store: DatabaseStore, rollup: Rollup) -> None:
 async def _changed_rows(
     store: DatabaseStore, rollup: Rollup, span: Span, before: updates.Before
 ) -> Overlay:
-    limit = store.config.max_fold_rows
+    counts = Counts(store.database, rollup.layout)
     try:
-        return (await updates.after_span(store, rollup, EVERYTHING, span, before, limit)).rows
+        delta = await count_changes(counts, span, store.config.max_fold_rows)
+        update = await updates.after_delta(store, rollup, delta, before, (counts, span.through))
+        return update.rows
     except (DeltaTooLarge, DocumentTooLarge):
         raise Unprovable(FallbackReason.STREAM_BEHIND) from None
     except RowsDamaged:

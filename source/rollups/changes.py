@@ -1,8 +1,9 @@
 """What a span did to a rollup: the documents that it changed, counted after, less before."""
 
-from collections.abc import Coroutine, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import bson
 from bson import ObjectId
@@ -19,7 +20,7 @@ from truetally.rollup.definition import Definition
 from truetally.rollup.deltas import Delta, Partial
 from truetally.rollup.dependencies import Join, joined_ids, joins, read_fields
 from truetally.rollup.expressions import top_field
-from truetally.source.rollups.counts import Counts, Read, add_within, bisect
+from truetally.source.rollups.counts import Counts, Read, add_within, bisect, of_ids_together
 from truetally.source.rollups.description import describe
 from truetally.source.rollups.reads import (
     chunks_of,
@@ -32,6 +33,16 @@ from truetally.source.rollups.reads import (
 
 _FOREIGN_PER_READ = 1_000
 _IMAGE_BYTES_PER_READ = 4 << 20
+_TOO_FEW_FOR_THREADS = 2_000
+_READS_AT_ONCE = 2
+
+
+class _Chunk(NamedTuple):
+    """Some changed documents, to subtract as they were or to add as they are."""
+
+    ids: list[Any]
+    read: Read
+    sign: int
 
 
 class NoEarlierSnapshot(Exception):
@@ -48,6 +59,49 @@ def is_touched(definition: Definition, span: Span) -> bool:
 
 async def count_changes(counts: Counts, span: Span, max_rows: int) -> Delta:
     """Raises DeltaTooLarge."""
+
+    async def count(ids: Sequence[Any], read: Read) -> list[list[Partial]]:
+        return [await counts.of_ids(ids, read)]
+
+    [delta] = await _differences([counts], count, span, max_rows)
+    return delta
+
+
+async def count_changes_together(
+    siblings: Sequence[Counts], span: Span, max_rows: int
+) -> list[Delta]:
+    """For rollups of the same documents, with no joins. One's failure is the failure of all."""
+    return await _differences(siblings, partial(of_ids_together, siblings), span, max_rows)
+
+
+async def _differences(
+    siblings: Sequence[Counts],
+    count: Callable[[Sequence[Any], Read], Awaitable[list[list[Partial]]]],
+    span: Span,
+    max_rows: int,
+) -> list[Delta]:
+    chunks = await _changed_chunks(siblings[0], span)
+    deltas = [Delta(it.layout) for it in siblings]
+
+    async def counted(chunk: _Chunk) -> tuple[list[list[Partial]], int]:
+        return await count(chunk.ids, chunk.read), chunk.sign
+
+    def add(partials: list[list[Partial]], sign: int) -> None:
+        for delta, own in zip(deltas, partials, strict=True):
+            add_within(delta, own, sign, max_rows)
+
+    if sum(len(it.ids) for it in chunks) <= _TOO_FEW_FOR_THREADS:
+        for chunk in chunks:
+            add(*await counted(chunk))
+        return deltas
+    driver = Driver.of(siblings[0].source)
+    async with aclosing(driver.ahead(map(counted, chunks), _READS_AT_ONCE)) as results:
+        async for partials, sign in results:
+            await driver.compute(add, partials, sign)
+    return deltas
+
+
+async def _changed_chunks(counts: Counts, span: Span) -> list[_Chunk]:
     definition = counts.layout.definition
     collections = filter(span.touches, (definition.collection, *definition.joined_collections))
     earlier = min(map(span.earlier_for, collections), default=span.earlier)
@@ -72,24 +126,10 @@ async def count_changes(counts: Counts, span: Span, max_rows: int) -> Delta:
         images = span.images.get(definition.collection, {})
         collation = (await describe(counts.source)).collation
         before, read_before = _image_chunks(images), counts.given(images, span.through, collation)
-
-    async def count(ids: list[Any], read: Read, sign: int) -> tuple[list[Partial], int]:
-        return await counts.of_ids(ids, read), sign
-
-    def calls() -> Iterator[Coroutine[Any, Any, tuple[list[Partial], int]]]:
-        yield from (count(ids, read_before, -1) for ids in before)
-        yield from (count(ids, counts.stored_at(span.through), 1) for ids in chunks_of(now))
-
-    delta = Delta(counts.layout)
-    if len(now) <= _FOREIGN_PER_READ:  # too few to be worth a thread
-        for call in calls():
-            add_within(delta, *await call, max_rows)
-        return delta
-    driver = Driver.of(counts.source)
-    async with aclosing(driver.one_ahead(calls())) as results:
-        async for partials, sign in results:
-            await driver.compute(add_within, delta, partials, sign, max_rows)
-    return delta
+    return [
+        *(_Chunk(ids, read_before, -1) for ids in before),
+        *(_Chunk(ids, counts.stored_at(span.through), 1) for ids in chunks_of(now)),
+    ]
 
 
 async def _distinct(counts: Counts, ids: list[Any], at: ClusterTime) -> list[Any]:

@@ -54,13 +54,13 @@ class Counts:
     ) -> None:
         self.layout, self.within = layout, within
         self.source = database[layout.definition.collection]
-        self._places = range(len(layout.definition.groupings))
+        self.places = range(len(layout.definition.groupings))
 
     async def of_all(self, at: ClusterTime, max_rows: int) -> Delta:
         """Raises DeltaTooLarge."""
         delta = Delta(self.layout)
         try:
-            for place in self._places:
+            for place in self.places:
                 pipeline = [*self.within.stages(), *_counting(self.layout, place)]
                 async for groups in raw_batches(self.source, pipeline, at):
                     add_within(delta, partials_of(self.layout, place, groups), 1, max_rows)
@@ -74,7 +74,7 @@ class Counts:
     async def of_ids(self, ids: Sequence[Any], read: Read) -> list[Partial]:
         """No two ids may find the same document."""
         partials = []
-        for place in self._places if ids else ():
+        for place in self.places if ids else ():
             try:
                 partials += await self._count(place, ids, read)
             except (OperationFailure, ValueTooLarge) as error:
@@ -125,6 +125,26 @@ class Counts:
             _raise_unless_caused_by_documents(error)
             return []
         return list(map(id_of, found))
+
+
+async def of_ids_together(
+    siblings: Sequence[Counts], ids: Sequence[Any], read: Read
+) -> list[list[Partial]]:
+    """Fetching a document costs more than grouping it, so one $facet feeds every grouping."""
+    facets = {
+        f"{number} {place}": _counting(counts.layout, place)
+        for number, counts in enumerate(siblings)
+        for place in counts.places
+    }
+    [found] = await read(ids, [{"$facet": facets}])
+    return [
+        [
+            it
+            for place in counts.places
+            for it in partials_of(counts.layout, place, found[f"{number} {place}"])
+        ]
+        for number, counts in enumerate(siblings)
+    ]
 
 
 async def bisect(

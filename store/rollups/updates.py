@@ -5,14 +5,11 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from truetally.core.times import ClusterTime
-from truetally.mongo.changes import Span
 from truetally.mongo.queries import Document
 from truetally.rollup.answering import Overlay
 from truetally.rollup.deltas import Change, Delta, RowKey
 from truetally.rollup.dependencies import documents_of
 from truetally.rollup.rows import Row, RowsDamaged, State
-from truetally.source.ranges import IdRange
-from truetally.source.rollups.changes import count_changes
 from truetally.source.rollups.counts import Counts
 from truetally.source.rollups.reads import id_batches
 from truetally.store.rollups import rows as stored_rows
@@ -38,15 +35,6 @@ class Before(NamedTuple):
     overlay: Overlay = MappingProxyType({})
 
 
-async def after_span(
-    store: DatabaseStore, rollup: Rollup, within: IdRange, span: Span, before: Before, max_rows: int
-) -> Update:
-    """`before` holds the start of the span. Raises DeltaTooLarge or RowsDamaged."""
-    counts = Counts(store.database, rollup.layout, within)
-    delta = await count_changes(counts, span, max_rows)
-    return await after_delta(store, rollup, delta, before, (counts, span.through))
-
-
 async def after_delta(
     store: DatabaseStore,
     rollup: Rollup,
@@ -54,7 +42,10 @@ async def after_delta(
     before: Before,
     source: tuple[Counts, ClusterTime],
 ) -> Update:
-    """`source` counts the documents that the rows are to hold, at their new time."""
+    """`source` counts the documents that the rows are to hold, at their new time.
+
+    Raises RowsDamaged.
+    """
 
     async def read_states(ids: Collection[bytes]) -> dict[bytes, State]:
         unknown = [it for it in ids if it not in before.overlay]

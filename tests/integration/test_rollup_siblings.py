@@ -1,0 +1,78 @@
+"""Rollups of one collection share the fold's reads, but not their troubles."""
+
+import pytest
+from pymongo import MongoClient, monitoring
+
+from tests.support.rollups.shop import CONFIG, Shop
+from truetally.store.config import Config
+
+EXAMPLES = {
+    "cents": [{"$group": {"_id": "$shop", "cents": {"$sum": "$cents"}}}],
+    "codes": [{"$group": {"_id": None, "codes": {"$sum": {"$toInt": "$code"}}}}],
+    "prices": [{"$group": {"_id": "$cents", "orders": {"$sum": 1}}}],
+}
+
+
+class Reads(monitoring.CommandListener):
+    def __init__(self):
+        self.count = 0
+
+    def started(self, event):
+        self.count += event.command.get("aggregate") == "orders"
+
+    def succeeded(self, event):
+        pass
+
+    def failed(self, event):
+        pass
+
+
+def create_all(shop):
+    shop.orders.insert_many({"_id": n, "shop": n % 2, "cents": n, "code": "1"} for n in range(40))
+    for name, example in EXAMPLES.items():
+        shop.create(example, name=name)
+    shop.fold()
+
+
+def starts(shop):
+    return {it.name: it.starts for it in shop.reader.rollups()}
+
+
+def test_the_changed_documents_are_read_once_at_each_snapshot(uri):
+    reads = Reads()
+    with MongoClient(uri, event_listeners=[reads]) as client:
+        if client.is_mongos:
+            pytest.skip("each shard groups its own documents for each rollup")
+        shop = Shop(client.get_default_database(), CONFIG)
+        with shop.reader:
+            create_all(shop)
+            shop.orders.update_one({"_id": 3}, {"$set": {"cents": 7, "code": "5"}})
+            reads.count = 0
+            shop.fold()
+            assert reads.count == 2
+            for example in EXAMPLES.values():
+                shop.ask(example)
+
+
+def test_a_document_that_one_cannot_count_is_counted_by_the_others(shop):
+    create_all(shop)
+    shop.orders.update_one({"_id": 3}, {"$set": {"cents": 7, "code": "no number"}})
+    shop.fold()
+    shop.ask(EXAMPLES["cents"])
+    shop.orders.update_one({"_id": 3}, {"$set": {"code": "2"}})
+    shop.fold()
+    for example in EXAMPLES.values():
+        shop.ask(example)
+    assert starts(shop) == dict.fromkeys(EXAMPLES, 1)
+
+
+def test_a_transaction_too_large_for_one_rebuilds_that_one_alone(database):
+    shop = Shop(database, Config(catch_up_seconds=30, heartbeat_seconds=0.1, max_fold_rows=4))
+    with shop.reader:
+        create_all(shop)
+        with database.client.start_session() as session, session.start_transaction():
+            shop.orders.update_many({}, {"$inc": {"cents": 100}}, session=session)
+        shop.fold()
+        for example in EXAMPLES.values():
+            shop.ask(example)
+        assert starts(shop) == {"cents": 1, "codes": 1, "prices": 2}
