@@ -32,6 +32,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 # A smaller collection says little of what it will become, and its rows cost little.
 _TELLING_DOCUMENTS = 1_000
 _FEW_DOCUMENTS = 50
+# About the least that a row takes, which is more than many documents do.
+_ROW_BYTES = 250
 _MAX_SAMPLED_FIELDS = 64
 
 
@@ -114,7 +116,7 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
     sampled = run_sync(sample_fields(source, paths[:_MAX_SAMPLED_FIELDS]))
     definition = request.definition(sampled)
     _require_labels_to_agree(source, definition)
-    documents = run_sync(size_of(source)).documents
+    documents, size = run_sync(size_of(source))
     layout = Layout(definition, is_collated=run_sync(describe(source)).collation is not None)
     now = run_sync(store.now(request.collection))
     rows, types = run_sync(estimate(Counts(store.database, layout), documents, now))
@@ -132,7 +134,8 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
     lasting = (
         total if documents >= _TELLING_DOCUMENTS else rows.get(None, 0) + rows.get(Grain.MONTH, 0)
     )
-    if documents >= _FEW_DOCUMENTS and 2 * lasting >= documents:
+    is_heavy = documents >= _TELLING_DOCUMENTS and total * _ROW_BYTES >= size
+    if is_heavy or (documents >= _FEW_DOCUMENTS and 2 * lasting >= documents):
         warnings.append(
             f"The rollup will be nearly as large as its source, or larger: about {total:,} rows "
             f"for {documents:,} documents, so it may save little. Group by something coarser, or "

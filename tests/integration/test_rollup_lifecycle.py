@@ -94,6 +94,17 @@ def test_a_rollup_as_large_as_its_source_says_so_before_it_is_built(shop):
     assert "nearly as large" in warning and not built
 
 
+@pytest.mark.parametrize(("padding", "is_large"), [(0, True), (500, False)])
+def test_rows_that_outweigh_small_documents_count_as_large(shop, padding, is_large):
+    pings = ({"host": number % 500, "text": "x" * padding} for number in range(2_000))
+    shop.orders.database.pings.insert_many(pings)
+    warned = []
+    shop.admin.create_rollup(
+        "hosts", "pings", [{"$sortByCount": "$host"}], on_warning=warned.append
+    )
+    assert any("nearly as large" in it for it in warned) == is_large
+
+
 def test_a_sample_tells_dimensions_from_conditions_that_leave_nothing_to_roll_up(shop):
     shop.orders.update_many({}, [{"$set": {"closed": "$at", "rating": "$shop"}}])
     report = shop.create(
