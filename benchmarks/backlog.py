@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pymongo.database import Database
 
-from benchmarks import data
+from benchmarks import data, floors
 from benchmarks.harness import Bench, Result, peak_megabytes, seconds, until
 from benchmarks.reads import check, one_shot
 from truetally.core.times import ClusterTime
@@ -19,6 +19,7 @@ from truetally.mongo.cursor import Cursor
 from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.projector.repairs import unfresh_tenants
+from truetally.source.footprints import image_expression
 from truetally.store.activity import catalogue_watches
 from truetally.store.position import read_position, set_time
 from truetally.store.store import Store
@@ -88,6 +89,13 @@ class Scenario:
     def _nudge(self) -> ClusterTime:
         self._database.projects.update_one({"_id": "nudge"}, {"$inc": {"n": 1}}, upsert=True)
         return run_sync(self._store.now())
+
+    def least_seconds(self) -> float:
+        """An update changes about one row."""
+        store, ids = self._store, self._ids
+        image = {"$replaceWith": image_expression(store.catalogue, store.catalogue.tree)}
+        times = run_sync(store.now()), self._update()
+        return floors.fold_seconds(store.source, ids, times, image, len(ids))
 
     def update_unread_field(self) -> ClusterTime:
         return self._update_all({"$inc": {"views": 1}})
@@ -168,9 +176,12 @@ def scattered(bench: Bench) -> Iterator[Result]:
         scenario = Scenario(bench, database, admin, ids)
         runs = scenario.compare(_peers(), rounds=1)
         unread = scenario.ours(scenario.update_unread_field)
+        least = scenario.least_seconds()
     work, ours = f"Backlog of {len(ids):,} updates over {projects:,} projects", runs["ours"]
     yield Result(work, ours.seconds, "s", "only draining the stream", ours.drain_seconds)
     yield from _against_debezium(work, runs, 4)
+    theirs = runs["debezium"].seconds if "debezium" in runs else None
+    yield Result(f"Floor: {floors.FOLD}", least, "s", "Debezium embedded", theirs)
     yield Result(
         "The same, of a field that nothing reads",
         unread.seconds,
@@ -178,4 +189,7 @@ def scattered(bench: Bench) -> Iterator[Result]:
         "counted updates",
         ours.seconds,
         target=10,
+    )
+    yield Result(
+        "Floor: draining their stream", unread.drain_seconds, "s", "counted updates", ours.seconds
     )

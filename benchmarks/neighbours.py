@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks import data
 from benchmarks.harness import Bench, Result, alternate, p95, seconds
-from benchmarks.reads import check, stored_overview
+from benchmarks.reads import check, least_after_a_write, stored_overview
 from truetally.mongo.connection import connect
 from truetally.reader import Reader
 from truetally.review import CATALOGUE
@@ -45,6 +45,14 @@ def large_documents(bench: Bench) -> Iterator[Result]:
             yield Result(
                 "That reader's memory", _megabytes(), "MB", "before", megabytes, "cost", 1.2
             )
+            counted = [{"$match": {"updateDescription.updatedFields.views": {"$exists": False}}}]
+            keys = [*counted, {"$project": {"documentKey": 1}}]
+            with database.studies.watch(keys, max_await_time_ms=0) as stream:
+                floor = {"floor": partial(least_after_a_write, database, stream)}
+                for field, write in (("an uncounted", view), ("a counted", vote)):
+                    least = alternate(floor, rounds, before=write)["floor"]
+                    work = f"Floor: its commands alone, after {field} update"
+                    yield Result(work, least, "ms", "the read when idle", idle, "cost")
         check(database, stored_overview(reader, "large"), "large")
 
 

@@ -44,8 +44,8 @@ def check(database: Database[Any], bundle: Bundle, name: str, all_families: bool
 def least_after_a_write(database: Database[Any], stream: Any) -> None:
     database.command("hello")
     ids = [event["documentKey"]["_id"] for event in iter(stream.try_next, None)]
-    for _ in ("before", "after"):
-        database.studies.find_one({"_id": ids[-1] if ids else None}, {"screenings": 1})
+    for _ in ("before", "after") if ids else ():
+        database.studies.find_one({"_id": ids[-1]}, {"screenings": 1})
 
 
 def against_facet(bench: Bench) -> Iterator[Result]:

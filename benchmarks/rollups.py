@@ -19,6 +19,7 @@ from typing import Any
 
 from pymongo.database import Database
 
+from benchmarks import floors
 from benchmarks.harness import (
     Bench,
     Result,
@@ -35,6 +36,7 @@ from truetally.projector import Admin, Projector
 from truetally.reader import Reader
 from truetally.store.lease import read_holder
 from truetally.store.position import read_position
+from truetally.store.rollups.records import ROWS_PREFIX
 from truetally.store.store import DatabaseStore
 
 Pipeline = list[dict[str, Any]]
@@ -99,10 +101,19 @@ def _at_size(bench: Bench, full: int) -> Iterator[Result]:
     size = bench.size(full, least=500)
     with bench.database("rollups") as database, Reader(database) as reader:
         load(database, size)
+        allowed = []
         for result in itertools.chain(_builds(bench, database), _reads(bench, database, reader)):
-            has_target = full == 1_000_000
-            result = replace(result, target=result.target if has_target else None)
-            yield replace(result, work=f"{size:,} orders: {result.work}")
+            result = replace(result, work=f"{size:,} orders: {result.work}")
+            yield result if full == 1_000_000 else replace(result, target=None)
+            if result.against == LIVE and result.baseline:
+                allowed.append(_against_allowance(result.work, result.ours, result.baseline))
+        if full < 1_000_000:
+            worst = max(allowed, key=lambda it: it.ratio or 0)
+            yield replace(worst, work=f"The worst of them: {worst.work}")
+
+
+def _against_allowance(work: str, ours: float, own: float) -> Result:
+    return Result(work, ours, "ms", "1.2x its own time + 2 ms", 1.2 * own + 2, "cost", 1)
 
 
 def _builds(bench: Bench, database: Database[Any]) -> Iterator[Result]:
@@ -144,6 +155,9 @@ def _reads(bench: Bench, database: Database[Any], reader: Reader) -> Iterator[Re
     def write() -> None:
         orders.update_one({"_id": pick.randrange(size)}, {"$inc": {"total": 1}})
 
+    def move() -> None:
+        orders.update_one({"_id": pick.randrange(size)}, {"$inc": {"user": 1}})
+
     def unseen(pipeline: Pipeline) -> Pipeline:
         """The same work, but not a question that the reader remembers."""
         return [*pipeline, {"$limit": 10**9 + next(limits)}]
@@ -174,6 +188,7 @@ def _reads(bench: Bench, database: Database[Any], reader: Reader) -> Iterator[Re
         yield compare(f"{top}, just after a write", lambda: top_customers(10), 20, before=write)
         march = distinct_users(datetime(2024, 3, 1), 31)
         yield compare("distinct users in a calendar month", lambda: unseen(march), 10)
+        yield compare("the same users, just after a write", lambda: march, None, before=move)
         yield compare("distinct users in any 30 days", lambda: distinct_users(instant(30), 30), 10)
         yield _against_merge(database, reader, year, write)
         yield from _live(database, reader)
@@ -193,7 +208,6 @@ def _against_merge(
 
 
 def _live(database: Database[Any], reader: Reader) -> Iterator[Result]:
-    """The baseline is the allowance: 1.2 times the pipeline's own time, plus 2 ms."""
     for days in (0.01, 7):
         pipeline = [between(START, days), {"$group": {"_id": "$channel", "n": {"$sum": 1}}}]
         require_equal(
@@ -204,8 +218,9 @@ def _live(database: Database[Any], reader: Reader) -> Iterator[Result]:
             "own": lambda it=pipeline: list(database.orders.aggregate(it)),
         }
         times = alternate(actions, rounds=25)
-        work, allowed = f"{days:g} days that no rollup serves", 1.2 * times["own"] + 2
-        yield Result(work, times["ours"], "ms", "1.2x its own time + 2 ms", allowed, "cost", 1)
+        yield _against_allowance(
+            f"{days:g} days that no rollup serves", times["ours"], times["own"]
+        )
 
 
 def catching_up(bench: Bench) -> Iterator[Result]:
@@ -222,7 +237,7 @@ def catching_up(bench: Bench) -> Iterator[Result]:
             created = rollups
             with _projector(bench, database) as process:
                 process.send_signal(signal.SIGSTOP)
-                end = _update_every_tenth(database)
+                start, end = run_sync(DatabaseStore(database).now()), _update_every_tenth(database)
                 process.send_signal(signal.SIGCONT)
                 ours = seconds(partial(_await_fold, database, end))
             # A new reader, since one that slept through the updates would answer live at first.
@@ -233,6 +248,18 @@ def catching_up(bench: Bench) -> Iterator[Result]:
             yield Result(
                 work, ours, "s", "Debezium delivering them", theirs, target=theirs and target
             )
+            least = _least_fold(database, rollups, range(0, size, 10), (start, end))
+            yield Result(f"Floor: {floors.FOLD}", least, "s", "Debezium delivering them", theirs)
+
+
+def _least_fold(
+    database: Database[Any], rollups: int, ids: range, times: tuple[ClusterTime, ClusterTime]
+) -> float:
+    """Nearly every row changes."""
+    names = database.list_collection_names()
+    rows = sum(database[it].count_documents({}) for it in names if it.startswith(ROWS_PREFIX))
+    groups = {f"r{number}": [_variant(number)[-2]] for number in range(rollups)}
+    return floors.fold_seconds(database.orders, list(ids), times, {"$facet": groups}, rows)
 
 
 def _variant(number: int) -> Pipeline:
