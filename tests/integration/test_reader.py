@@ -31,11 +31,11 @@ class Commands(monitoring.CommandListener):
 
     @property
     def recounts(self):
-        return [it for it in self.counts if "$group" in it["pipeline"][-1]]
+        return [it for it in self.counts if "$group" in it.get("pipeline", [{}])[-1]]
 
     @property
     def counts(self):
-        return [it for it in self.sent if it.get("aggregate") == "studies"]
+        return [it for it in self.sent if "studies" in (it.get("aggregate"), it.get("find"))]
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from pymongo.errors import PyMongoError
+
 from tests.support import generate, servers
 from tests.support.accidents import Cancelled, Interrupted, interrupted_at
 from tests.support.world import eventually
@@ -144,6 +146,18 @@ class Worker:
         with interrupted_at(step, kind) as hit:
             yield
         self.counts["accidents", f"interrupted {name}"] += len(hit)
+
+
+def patiently(fetch):
+    """The oracle's own reads meet the faults too."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return fetch()
+        except PyMongoError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 def run_workers(board, workers):

@@ -10,9 +10,9 @@ import bson
 from bson import Timestamp
 from cachetools import LRUCache, cached
 from pymongo import MongoClient
-from pymongo.errors import PyMongoError
 
-from tests.soak.plan import PROJECTS, Worker, run_workers
+from tests.soak.plan import PROJECTS, Worker, patiently, run_workers
+from tests.soak.study_rollups import RollupChecker
 from tests.support import bakery, oracle
 from tests.support.accidents import forked
 from tests.support.world import read_at
@@ -30,7 +30,6 @@ _INTERRUPTED = 0.005
 _READS_PER_CHILD = 5
 _FORK_SECONDS = 3
 _BAKERY_SECONDS = 0.1
-_PATIENCE_SECONDS = 120
 
 
 # A snapshot never changes, so answers that share one share the fetch.
@@ -53,21 +52,9 @@ def source_at(store, database, project_id, at):
         also(store.source, {"project_id": project_id}),
     ]
     snapshot = {"level": "snapshot", "atClusterTime": at}
-    return _patiently(
+    return patiently(
         lambda: b"".join(database.projects.aggregate_raw_batches(pipeline, readConcern=snapshot))
     )
-
-
-def _patiently(fetch):
-    """The oracle's own reads meet the faults too."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            return fetch()
-        except PyMongoError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
 
 
 @lru_cache(128)
@@ -173,7 +160,7 @@ class BakeryChecker(Worker):
     def _check(self):
         acknowledged = self.board.acknowledged.value
         bundle = self._reader.query("a", bakery.SIZES, caller=SYSTEM)
-        orders = _patiently(lambda: read_at(self._orders, {}, bundle.as_of))
+        orders = patiently(lambda: read_at(self._orders, {}, bundle.as_of))
         right_values = {bakery.SIZES: bakery.expected(orders, self._edition)}
         if fault := _fault(bundle, right_values, acknowledged):
             self.fail(f"as of {bundle.as_of} ({bundle.read_source}): {fault}")
@@ -189,6 +176,7 @@ def read(board):
         reader = exits.enter_context(Reader(*parts))
         workers = [Checker(board, f"reader{n}", parts, reader, witness) for n in range(_THREADS)]
         workers.append(Forker(board, "forker", parts, reader, witness))
+        workers.append(RollupChecker(board, reader, witness))
         for edition, catalogue in bakery.EDITIONS.items():
             of_edition = exits.enter_context(Reader(database, catalogue, config))
             workers.append(BakeryChecker(board, edition, of_edition, witness))

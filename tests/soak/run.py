@@ -12,6 +12,7 @@ from tests.soak import reading, writing
 from tests.soak.faults import Faults, Projectors
 from tests.soak.plan import DEPLOYMENTS, ORDERS, PROCESSES, PROJECTS, SETTINGS, STUDIES, Board
 from tests.soak.report import MIB, Report, lost_or_doubled
+from tests.soak.study_rollups import create_rollups, unsound_rollups
 from tests.support import generate, servers
 from tests.support.bakery import Bakery, order
 from tests.support.sharding import shard_studies
@@ -57,6 +58,7 @@ def _populate(world, bakery, plan):
         world.admin.enable(project_id)
     bakery.orders.insert_many({"_id": key, **order(rng)} for key in ORDERS)
     bakery.admin.enable("a")
+    create_rollups(world.admin)
 
 
 class _Run:
@@ -151,6 +153,9 @@ class _Run:
         failures += (f"MISMATCH: {it}" for it in world.store.own("mismatches").find(limit=5))
         if report.counts["answers", "Materialized"] * 2 < report.total("answers"):
             failures.append("Most answers were live, which says little about the stored counts.")
+        failures += unsound_rollups(world.admin)
+        if report.counts["rollups", "Materialized"] * 2 < max(report.total("rollups"), 1):
+            failures.append("Most of the rollups' answers were live.")
 
     def _check_the_bakery(self):
         """With the veteran alone, whose edition it has."""
