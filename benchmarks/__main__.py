@@ -16,6 +16,7 @@ SUITES = {
     "rollups-large": "rollups:at_ten_million",
     "rollups-backlog": "rollups:catching_up",
     "reads": "reads:against_facet",
+    "varied": "varied:one_project",
     "scale": "reads:at_scale",
     "http": "sidecar:requests",
     "routes": "sidecar:routes",

@@ -51,7 +51,7 @@ class Scenario:
         }
 
     def _run(self, kind: str) -> Run:
-        run = self.ours(self._update) if kind == "ours" else self._theirs(kind)
+        run = self.ours(self.update) if kind == "ours" else self.theirs(kind)
         check(self._database, one_shot(self._database, "p0"), "p0")
         return run
 
@@ -68,14 +68,14 @@ class Scenario:
                 seconds(lambda: self._await_current(end)), peak_megabytes(process.pid), drain
             )
 
-    def _theirs(self, kind: str) -> Run:
+    def theirs(self, kind: str) -> Run:
         store, arguments = self._store, ("benchmarks.consumers", kind, len(self._ids))
         self._set_images(True)
         with self._bench.process(self._database, *arguments, stdout=subprocess.PIPE) as process:
             if b"ready\n" not in process.stdout:
                 raise RuntimeError(_MISSING if kind == "debezium" else f"{kind} did not start")
             with _paused(process):
-                end = self._update()
+                end = self.update()
             run = Run(seconds(lambda: b"done\n" in process.stdout), peak_megabytes(process.pid))
         self._set_images(False)
         run_sync(set_time(store, None, store.prefix, end))
@@ -94,13 +94,13 @@ class Scenario:
         """An update changes about one row."""
         store, ids = self._store, self._ids
         image = {"$replaceWith": image_expression(store.catalogue, store.catalogue.tree)}
-        times = run_sync(store.now()), self._update()
+        times = run_sync(store.now()), self.update()
         return floors.fold_seconds(store.source, ids, times, image, len(ids))
 
     def update_unread_field(self) -> ClusterTime:
         return self._update_all({"$inc": {"views": 1}})
 
-    def _update(self) -> ClusterTime:
+    def update(self) -> ClusterTime:
         """One member casts a vote on each study, or reverses it."""
         decision = ("include", "exclude")[next(self._turns) % 2]
         vote = {"member_id": "m10", "stage_id": "s0", "decision": decision}

@@ -1,4 +1,4 @@
-"""Other ways to follow the stream. Each needs images, and feeds Truetally's classifier and rows.
+"""Other ways to follow the stream. Most need images, and feed Truetally's classifier and rows.
 
 Run as `python -m benchmarks.consumers KIND EVENTS`. It prints a line once it is listening, and
 another when the rows are current.
@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,22 @@ def watch(store: Store, sink: Sink) -> None:
         _ready()
         for event in stream:
             sink.add(event["fullDocumentBeforeChange"], event["fullDocument"])
+
+
+def tally(store: Store, sink: Sink) -> None:
+    """A plain loop that keeps one figure, the votes of each decision, and so leaves no rows."""
+    images = {"full_document": "required", "full_document_before_change": "required"}
+    sides = {"fullDocumentBeforeChange": -1, "fullDocument": 1}
+    only_votes = {"$project": {f"{side}.screenings.decision": 1 for side in sides}}
+    votes: Counter[str] = Counter()
+    with store.source.watch([only_votes], batch_size=_BATCH, **images) as stream:  # type: ignore[arg-type]
+        _ready()
+        for event in itertools.islice(stream, sink.expected):
+            for side, sign in sides.items():
+                for vote in event[side]["screenings"]:
+                    votes[vote["decision"]] += sign
+    store.database.votes.update_one({}, {"$inc": votes}, upsert=True)
+    print("done", flush=True)
 
 
 def debezium(store: Store, sink: Sink) -> None:
@@ -121,5 +138,5 @@ if __name__ == "__main__":
     # As the `truetally` command does.
     gc.set_threshold(50_000, 20, 20)
     own = Store(connect(os.environ["TRUETALLY_URI"]), CATALOGUE)
-    kinds = {"watch": watch, "debezium": debezium, "delivery": delivery}
+    kinds = {"watch": watch, "tally": tally, "debezium": debezium, "delivery": delivery}
     kinds[sys.argv[1]](own, Sink(own, int(sys.argv[2])))

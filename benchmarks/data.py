@@ -76,6 +76,23 @@ def study(rng: random.Random, owner: Document, number: int, answers: int = 0) ->
     return document
 
 
+def varied_study(rng: random.Random, owner: Document, number: int) -> Document:
+    """With 40 members, nearly every one has its own votes, sessions, reservations and answers."""
+    members = [member["id"] for member in rng.sample(owner["members"], 10)]
+    stage = rng.choice(owner["stages"])
+    return {
+        **study(rng, owner, number),
+        "screenings": [
+            {"member_id": it, "stage_id": "s0", "decision": rng.choice(("include", "exclude"))}
+            for it in members[: rng.randint(2, 4)]
+        ],
+        "reservations": [
+            {"member_id": it, "stage_id": stage["id"]} for it in members[4 : rng.randint(4, 6)]
+        ],
+        **_annotations(rng, stage, members[6:], answers=rng.randint(1, 6)),
+    }
+
+
 def _annotations(rng: random.Random, stage: Document, members: list[str], answers: int) -> Document:
     sessions = [
         {

@@ -100,7 +100,7 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                     busy["facet"],
                 )
                 if full > 10_000:
-                    yield from _recounts(database, admin, reader, at)
+                    yield from recounts(database, admin, reader, at)
 
 
 def _group_only(admin: Admin) -> None:
@@ -115,7 +115,9 @@ def _group_only(admin: Admin) -> None:
         list(threads.map(scan, plan_scans(CATALOGUE, (it.closure for it in CATALOGUE.stored))))
 
 
-def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) -> Iterator[Result]:
+def recounts(
+    database: Database[Any], admin: Admin, reader: Reader, at: str, target: float = 1
+) -> Iterator[Result]:
     listed = reader.describe("p", caller=SYSTEM)["selections"]
     everything = [it for it in listed if not it["metric"].startswith("reviewer-")]
     live = partial(reader.query, "p", everything, caller=SYSTEM, live=True)
@@ -132,13 +134,18 @@ def _recounts(database: Database[Any], admin: Admin, reader: Reader, at: str) ->
     )
     check(database, live(), "p", all_families=True)
     yield Result(
-        f"Live fallback, all families, {at}", times["live"], "ms", FACET, times["facet"], target=1
+        f"Live fallback, all families, {at}",
+        times["live"],
+        "ms",
+        FACET,
+        times["facet"],
+        target=target,
     )
     yield Result(
         f"Floor: the server's grouping alone, {at}", times["floor"], "ms", FACET, times["facet"]
     )
     yield Result(
-        f"Rebuild, all families, {at}", times["rebuild"], "ms", FACET, times["facet"], target=1
+        f"Rebuild, all families, {at}", times["rebuild"], "ms", FACET, times["facet"], target=target
     )
     yield Result(
         f"Live fallback, overview, {at}", times["overview"], "ms", FACET, times["overview facet"]

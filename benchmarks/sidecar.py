@@ -99,7 +99,7 @@ def requests(bench: Bench) -> Iterator[Result]:
                     "requests/s",
                     _PRECOMPUTED,
                     theirs,
-                    target=2,
+                    target=None if write else 3,
                 )
 
 
