@@ -29,9 +29,11 @@ test-versions: $(READY)
 		TRUETALLY_TEST_MONGODB=$$version $(PYTEST) $(ARGS) || exit; \
 	done
 
+# The other tests need no server, or start their own.
 test-sharded: $(READY)
 	for key in project hashed; do \
-		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(PYTEST) $(ARGS) || exit; \
+		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(PYTEST) \
+			tests/integration tests/acceptance $(ARGS) || exit; \
 	done
 
 lint: $(READY)

@@ -109,6 +109,12 @@ def is_unexplained(error: BaseException) -> bool:
     return not is_known and not isinstance(error, TruetallyError)
 
 
+def is_no_collection(error: PyMongoError) -> bool:
+    """How a router refuses to take a view's or a time series' shards into a transaction."""
+    # InvalidNamespace, CommandNotSupportedOnView, InvalidPipelineOperator, not in a transaction.
+    return code_of(error) in (73, 166, 168, 263)
+
+
 def is_too_large(error: BaseException) -> bool:
     return code_of(error) in _TOO_LARGE
 

@@ -18,7 +18,7 @@ from pymongo.read_concern import ReadConcern
 
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import Driver, maybe_await
-from truetally.mongo.failures import is_transient
+from truetally.mongo.failures import is_no_collection, is_transient
 from truetally.mongo.queries import Document, Session, listed
 from truetally.mongo.retry import retrying
 from truetally.mongo.topology.interface import Window
@@ -81,7 +81,13 @@ class Shards:
 
     async def window(self, collections: Sequence[str], deadline: float) -> Window | None:
         """Waits for the two-phase commits under way, and lets a stream reach the horizon."""
-        at = await self.now(collections)
+        try:
+            at = await self.now(collections)
+        except PyMongoError as error:
+            if not is_no_collection(error):
+                raise
+            collections = await self._without_views(collections)
+            at = await self.now(collections)
         session: Session = self._client.start_session(causal_consistency=False)
         try:
             # The request tells each shard the time, so whatever prepares later commits after `at`.
@@ -98,6 +104,16 @@ class Shards:
     async def cluster_id(self) -> object:
         version = self._client.get_database("config", read_preference=_PRIMARY)["version"]
         return (await maybe_await(version.find_one()))["clusterId"]
+
+    async def _without_views(self, names: Sequence[str]) -> list[str]:
+        """One that has taken a watched name has no events, and must not stop the others'."""
+        others = {"type": {"$ne": "collection"}}
+        views = await listed(
+            self._database.list_collections(
+                filter=others, nameOnly=True, authorizedCollections=True
+            )
+        )
+        return [name for name in names if all(view["name"] != name for view in views)]
 
     async def _commit_nothing(self, collections: Sequence[str]) -> ClusterTime:
         session: Session = self._client.start_session(causal_consistency=False)

@@ -108,7 +108,7 @@ class RollupProjection:
             # A command in another process may be waiting for this build.
             run_sync(records.update(store, None, old, problem=str(explain(error))))
             raise
-        now = run_sync(store.now(*new.pinned.values()))
+        now = run_sync(store.now(*([] if problem else new.pinned.values())))
         identity = run_sync(identity_of(store, new.pinned))
         is_steady = same_identity({**sources, "rows": identity["rows"]}, identity)
         self._begun = new = replace(

@@ -7,7 +7,7 @@ from pymongo.read_concern import ReadConcern
 
 from truetally.core import errors
 from truetally.core.times import ClusterTime
-from truetally.mongo.failures import Code, is_denied
+from truetally.mongo.failures import Code, is_denied, is_no_collection
 from truetally.mongo.queries import listed
 from truetally.rollup.pipelines import other_sources
 from truetally.source.rollups.reads import SERVER_CODES, options_at
@@ -16,8 +16,6 @@ from truetally.store.store import DatabaseStore
 # InvalidOptions and SnapshotUnavailable: stages such as $indexStats, and capped collections. And
 # a pipeline may take longer than the server keeps a snapshot.
 _NO_SNAPSHOT_CODES = {72, 246, Code.SNAPSHOT_TOO_OLD}
-# InvalidNamespace, CommandNotSupportedOnView, InvalidPipelineOperator, and not in a transaction.
-_NOT_A_COLLECTION_CODES = {73, 166, 168, 263}
 # The network, an election, a lock, a killed plan or cursor, a moved chunk.
 _PASSING_CODES = {6, 7, 24, 43, 63, 89, 91, 133, 134, 150, 175, 189, 202, 237, 246, 262, 9001}
 
@@ -61,7 +59,7 @@ async def covering_time(store: DatabaseStore, collection: str, pipeline: Any) ->
     try:
         return await store.now(collection, *other_sources(pipeline))
     except OperationFailure as error:
-        if error.code not in _NOT_A_COLLECTION_CODES:
+        if not is_no_collection(error):
             raise
         return None
 

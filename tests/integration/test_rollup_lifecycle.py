@@ -239,10 +239,17 @@ def test_a_dropped_collection_is_noticed(shop, victim, is_reader_new):
 
 def test_a_view_in_place_of_the_source_is_answered_live(shop):
     shop.create(sales())
+    shop.ask(sales())
+    shop.customers.insert_one({})
+    shop.admin.create_rollup("other", "customers", [{"$count": "n"}])
     shop.orders.rename("old")
     shop.database.create_collection("orders", viewOn="old")
+    shop.customers.insert_one({})
     shop.fold()
-    assert "is a view" in shop.ask(sales(), "Stale").detail
+    other = shop.reader.aggregate("customers", [{"$count": "n"}])
+    assert (other, other.rollup) == ([{"n": 2}], "other")
+    answer = shop.reader.aggregate("orders", sales())
+    assert answer == list(shop.orders.aggregate(sales())) and "is a view" in answer.detail
 
 
 def test_a_drop_under_a_running_daemon_is_not_taken_for_damage(shop, monkeypatch, caplog):

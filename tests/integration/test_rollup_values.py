@@ -225,11 +225,13 @@ def test_a_top_ten_reads_few_rows_and_stays_exact(shop):
     top = [{"$sort": {"total": -1, "_id": 1}}, {"$skip": 2}, {"$limit": 10}]
     pipeline = [*grouped("$k", {"state": "paid"}, total={"$sum": "$x"}), *top]
     shop.create(pipeline)
-    shop.database.command("profile", 2)
+    if not shop.database.client.is_mongos:  # a router has no profiler
+        shop.database.command("profile", 2)
+        shop.ask(pipeline, is_ordered=True)
+        shop.database.command("profile", 0)
+        reads = shop.database.system.profile.find({"ns": shop.rows().full_name})
+        assert 0 < sum(it.get("docsExamined", 0) for it in reads) < 150
     best = shop.ask(pipeline, is_ordered=True)
-    shop.database.command("profile", 0)
-    reads = shop.database.system.profile.find({"ns": shop.rows().full_name})
-    assert 0 < sum(it.get("docsExamined", 0) for it in reads) < 150
     shop.orders.delete_many({"k": {"$in": [it["_id"] for it in best]}})
     # Each of these makes one group of several rows, of which none is among the best alone.
     for parts in ([{"k": None}, {}], [{"k": 7.0}, {"k": Int64(7)}]):

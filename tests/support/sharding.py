@@ -18,5 +18,7 @@ def shard_studies(database, key):
 
 
 def shard_as_configured(database):
-    if key := os.environ.get("TRUETALLY_TEST_SHARD_KEY"):
+    """Not on a test's own server, nor where a test has made the collection in a way of its own."""
+    key = os.environ.get("TRUETALLY_TEST_SHARD_KEY")
+    if key and database.client.is_mongos and not database.list_collection_names():
         shard_studies(database, key)

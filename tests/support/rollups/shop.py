@@ -13,6 +13,7 @@ from truetally.store.store import DatabaseStore
 
 # Under load a reader must not give up and answer live.
 CONFIG = Config(catch_up_seconds=30, heartbeat_seconds=0.1)
+_SOURCES = {"name": {"$in": ["orders", "customers"]}, "type": "collection"}
 
 
 class Shop:
@@ -44,7 +45,7 @@ class Shop:
     def fold(self):
         """Runs a projector until every rollup is built and holds every write so far."""
         store = DatabaseStore(self.database)
-        now = run_sync(store.now("orders", "customers"))
+        now = run_sync(store.now(*self.database.list_collection_names(filter=_SOURCES)))
 
         def is_current():
             times = run_sync(read_position(store)).times
