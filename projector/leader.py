@@ -2,6 +2,7 @@
 
 import threading
 
+from truetally.core.times import ClusterTime
 from truetally.mongo.driver import run_sync
 from truetally.projector.term import Term
 from truetally.store.lease import Holder
@@ -19,6 +20,7 @@ class Leader:
         self.needs_checkpoints = threading.Event()
         self.has_jobs = threading.Event()
         self.setup_changed = threading.Event()
+        self.first_backfill_at: ClusterTime = 0
         # The tenants of the fleet job under way, listed once per term.
         self.fleets: dict[str, list[str]] = {}
         # What is left of that job's batch, so that its next slice need not count it again.

@@ -100,7 +100,10 @@ def choose_families(
 
 
 def fold_for_backfill(leader: Leader, now: ClusterTime) -> None:
-    _fold_to(leader, now - _RECENT)
+    # A position that was moved back lies before entries that are settled. Such a move ends the
+    # term, so any time in this one is past them.
+    leader.first_backfill_at = leader.first_backfill_at or now
+    _fold_to(leader, max(now - _RECENT, leader.first_backfill_at))
 
 
 def _fold_to(leader: Leader, at: ClusterTime) -> None:
@@ -170,7 +173,7 @@ class _Reconcile:
             self._begin(controls, list(resumed.versions))
             comparisons = self._in_ranges(resumed)
         elif claimed or checked:
-            _fold_to(self._leader, now if checked else now - _RECENT)
+            (_fold_to if checked else fold_for_backfill)(self._leader, now)
             if controls.lifecycle(claimed) is Lifecycle.INCOMPATIBLE:
                 # The classifier may have changed its behaviour while this process ran.
                 self._leader.transact(lambda it: run_sync(rebuild_differing(self._store, it)))

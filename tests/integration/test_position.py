@@ -7,7 +7,10 @@ from itertools import count
 import pytest
 
 from tests.support.world import SCREENING, eventually, vote
-from truetally.core.times import from_timestamp, parse_time
+from truetally.core.times import SECOND, from_timestamp, parse_time
+from truetally.projector import reconcile
+from truetally.projector.administration import repositioning
+from truetally.projector.tailer import Tailer
 
 
 def controls(world):
@@ -52,7 +55,7 @@ def test_show_and_verify_report_the_stored_position(world):
     shown, stored = world.cli_json("token", "show"), world.position()
     assert shown["time"] == f"{stored.time:010d}.{stored.inc:010d}"
     assert shown["age_seconds"] >= 0
-    assert shown["token"] in world.cli("token", "show").stdout
+    assert (shown["token"] or shown["time"]) in world.cli("token", "show").stdout
     assert world.cli_json("token", "verify")["resumable"]
 
 
@@ -75,7 +78,7 @@ def test_no_move_yields_a_wrong_count_under_writes(make_world, writers, daemon):
     with world.projector() if daemon else nullcontext():
         with checked_writes(world, hooked=writers == "declared"):
             hooked_vote(world, "p1-0")
-            for target in (world.now(), early["token"], None):
+            for target in (world.now(), early["token"] or early["time"], None):
                 move = ("set", target) if target else ("reset",)
                 assert world.cli_json("token", *move, "--yes")["lifecycles"]["Fresh"] == 1
         families = world.cli_json("audit", "p1")["families"]
@@ -91,6 +94,25 @@ def test_a_jump_past_pending_entries_does_not_count_them_twice(make_world):
     world.cli_json("token", "set", world.now(), "--yes")
     assert world.cli_json("status")["pending_entries"] == 0
     world.stored()
+
+
+def test_a_move_back_serves_nothing_until_it_is_past_the_entries_that_it_settled(
+    make_world, monkeypatch
+):
+    def only_when_wanted(tailer, *_):
+        return tailer._term.position < tailer._term.wanted
+
+    world = make_world(writers="declared")
+    world.add_project(studies=2)
+    early = world.now()
+    hooked_vote(world, "p1-0")
+    monkeypatch.setattr(Tailer, "_is_due", only_when_wanted)
+    monkeypatch.setattr(reconcile, "_RECENT", 60 * SECOND)
+    # A checkpoint would fold to the present, and hide the gap.
+    monkeypatch.setattr(reconcile, "request_checkpoint", lambda *_: None)
+    repositioning.move(world.store, parse_time(early))
+    with world.projector():
+        assert world.await_stored()[SCREENING]["started"] == 1
 
 
 def test_a_dry_run_and_a_refused_question_change_nothing(world):
@@ -114,7 +136,10 @@ def test_future_times_and_bad_tokens_are_refused(world, client):
         elsewhere.things.insert_one({})
         foreign = eventually(stream.try_next)["_id"]["_data"]
     client.drop_database(elsewhere)
-    before, own = controls(world), world.cli_json("token", "show")["token"]
+    with world.database.watch() as stream:
+        stream.try_next()
+        own = stream.resume_token["_data"]
+    before = controls(world)
     tomorrow = datetime.now(UTC) + timedelta(days=1)
     refusals = {
         tomorrow.isoformat(): "future",
