@@ -35,6 +35,7 @@ class Code(IntEnum):
     NOT_A_REPLICA_SET = 123
     CAPPED_POSITION_LOST = 136
     SNAPSHOT_TOO_OLD = 239
+    SNAPSHOT_UNAVAILABLE = 246
     STALE_CHUNK_HISTORY = 250
     NO_SUCH_TRANSACTION = 251
     TRANSACTION_TOO_LARGE = 257
@@ -87,6 +88,11 @@ def is_outage(error: BaseException) -> bool:
 def is_snapshot_lost(error: BaseException) -> bool:
     """The server no longer keeps the time that was read at."""
     return code_of(error) in (Code.SNAPSHOT_TOO_OLD, Code.STALE_CHUNK_HISTORY)
+
+
+def is_before_a_catalog_change(error: BaseException) -> bool:
+    """A router reads an unsharded collection at no time before its last index build or collMod."""
+    return code_of(error) == Code.SNAPSHOT_UNAVAILABLE
 
 
 def is_transient(error: BaseException) -> bool:

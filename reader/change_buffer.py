@@ -6,7 +6,7 @@ and the next one starts from the stored position under a new `cursor_id`.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +19,12 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.changes import EVENT_BYTES, Event, Span, span_of
 from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import Gate
-from truetally.mongo.failures import is_denied, is_snapshot_lost, is_unexplained
+from truetally.mongo.failures import (
+    is_before_a_catalog_change,
+    is_denied,
+    is_snapshot_lost,
+    is_unexplained,
+)
 from truetally.mongo.topology import Topology, Window
 from truetally.mongo.watches import Watch
 from truetally.reader.coalescer import Coalescer
@@ -54,9 +59,16 @@ class BufferedRange(NamedTuple):
             raise Unprovable(self.gap)
         return span_of(self.events, after, self.at, self.horizon)
 
-    def in_time(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_time(self) -> Iterator[None]:
         """Wrap the reads of a span's documents in this."""
-        return _within(self.deadline)
+        try:
+            with _within(self.deadline):
+                yield
+        except PyMongoError as error:
+            if self.horizon is not None and is_before_a_catalog_change(error):
+                raise Unprovable(FallbackReason.STREAM_BEHIND) from error
+            raise
 
 
 @contextmanager

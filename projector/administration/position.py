@@ -10,7 +10,7 @@ from truetally.core.times import SECOND, ClusterTime, format_time
 from truetally.mongo.changes import Span, span_of
 from truetally.mongo.cursor import Cursor, StreamBroken
 from truetally.mongo.driver import run_sync
-from truetally.mongo.failures import is_snapshot_lost
+from truetally.mongo.failures import is_before_a_catalog_change, is_snapshot_lost
 from truetally.mongo.queries import Document, read_at
 from truetally.mongo.watches import Watch
 from truetally.projector.administration.server import has_images, read_oplog, wall_clock
@@ -152,7 +152,7 @@ def _is_snapshot_lost(store: DatabaseStore, source: str, span: Span) -> bool:
         try:
             run_sync(read_at(store.database[source], nothing, span.earlier_for(source)))
         except OperationFailure as error:
-            if not is_snapshot_lost(error):
+            if not (is_snapshot_lost(error) or is_before_a_catalog_change(error)):
                 raise
             return True
     return False

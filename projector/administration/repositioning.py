@@ -120,6 +120,7 @@ def _time(text: str) -> ClusterTime:
 def _event_tokens(store: Store, at: ClusterTime) -> Iterator[str]:
     """Those of this database's events at one time."""
     deadline = time.monotonic() + _CHECK_SECONDS
+    is_sharded = run_sync(store.topology()).is_sharded
     with store.database.watch(
         _IDS,
         start_at_operation_time=to_timestamp(at),
@@ -131,7 +132,8 @@ def _event_tokens(store: Store, at: ClusterTime) -> Iterator[str]:
             reached = token_time(stream.resume_token) if stream.resume_token else 0
             if event and token_time(event["_id"]) == at:
                 yield event["_id"]["_data"]
-            elif reached >= at:
+            # Through a router, some shard may still hold events of the token's own time.
+            elif reached >= at + is_sharded:
                 return
 
 

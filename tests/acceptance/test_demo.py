@@ -21,7 +21,7 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 def test_the_demo_works_on_its_own_project_and_carries_on_later(world):
     world.add_project("truetally-demo", studies=3, enable=False)
     own = {"project_id": "truetally-demo"}
-    before, began = world.studies.find(own).to_list(), datetime.now(UTC)
+    before, began = world.studies.find(own).sort("_id").to_list(), datetime.now(UTC)
     process = world.spawn("demo", "--json", "--orders", 0, **PIPES)
     shown = json.loads(process.stdout.readline())
     assert shown["project"] == "truetally-demo-2"
@@ -52,7 +52,7 @@ def test_the_demo_works_on_its_own_project_and_carries_on_later(world):
     again = world.spawn("demo", "--seconds", 0.2, "--orders", 0, **PIPES)
     assert "#project=truetally-demo-2&token=" in again.communicate(timeout=120)[0]
     assert again.returncode == 0
-    assert world.studies.find(own).to_list() == before
+    assert world.studies.find(own).sort("_id").to_list() == before
     assert world.studies.count_documents({}) == 3 + demo.STUDIES
 
 

@@ -109,7 +109,8 @@ def test_all_that_it_stored_opens_before_and_after_init(world, stored):
     world.admin.init()
     assert_whole(world, stored)
     assert world.admin.position()["time"] == stored["position"]
-    assert world.admin.verify_position()["resumable"]
+    # Through a router, no snapshot reaches back past the new indexes.
+    assert world.admin.verify_position()["resumable"] != world.database.client.is_mongos
     assert not has_images(world.database)
     assert "truetally_review_tenant" not in world.studies.index_information()
     assert world.admin.init() == []

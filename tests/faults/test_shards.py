@@ -255,3 +255,16 @@ def test_a_killed_shard_and_router_lose_nothing(cluster, world):
         world.await_fold()
         world.await_stored()
         assert_in_parity(world)
+
+
+def test_an_index_build_on_an_unsharded_source_makes_reads_live_until_a_recount(
+    make_world, monkeypatch
+):
+    monkeypatch.delenv("TRUETALLY_TEST_SHARD_KEY", raising=False)
+    world = make_world()
+    world.add_project(studies=2)
+    world.raw_vote("p1-0")
+    world.studies.create_index("title")
+    assert world.check(selections=[SCREENING])[SCREENING]["started"] == 1
+    with world.projector():
+        assert world.await_stored()[SCREENING]["started"] == 1

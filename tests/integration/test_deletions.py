@@ -61,10 +61,10 @@ def test_a_question_deletion_says_what_goes_and_asks(world):
     again = {**ANSWER, "question_id": "q1", "suppressed": True}
     world.studies.update_one({"_id": "p1-other"}, {"$set": {"answers": [again, again]}})
     world.cli_json("search", "delete", "p1", "x2")
-    before = list(world.studies.find())
+    before = list(world.studies.find().sort("_id"))
     for reply in ("n\n", ""):
         refused = world.cli("question", "delete", "p1", "q1", input=reply)
-        assert (refused.exit_code, list(world.studies.find())) == (1, before)
+        assert (refused.exit_code, list(world.studies.find().sort("_id"))) == (1, before)
         assert "7 answers in 6 studies" in refused.stderr
     assert "no question" in world.cli("question", "delete", "p1", "misspelt").stderr
     assert world.cli("question", "delete", "p1", "q1", input="y\n").exit_code == 0

@@ -92,7 +92,7 @@ def test_a_member_hears_only_of_what_they_may_read_and_nothing_once_removed(worl
     assert {"project-screening", "derived-summary"} <= names(heard(owner)) - audible
     world.raw_vote("p1-1")
     world.projects.update_one({"_id": "p1"}, {"$pull": {"members": {"id": "m2"}}})
-    assert "project" in names(heard(owner))
+    eventually(lambda: "project" in names(heard(owner)))
     assert list(member) == []
     edit(world, deleted_at=datetime.now(UTC))
     assert list(owner) == []

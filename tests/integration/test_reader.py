@@ -13,6 +13,13 @@ from truetally.reader import SYSTEM, AsyncReader, Reader
 from truetally.review import CATALOGUE
 
 
+def reads_studies(command):
+    """On shards, a find with no filter only takes the time."""
+    return command.get("aggregate") == "studies" or (
+        command.get("find") == "studies" and "filter" in command
+    )
+
+
 class Commands(monitoring.CommandListener):
     def __init__(self):
         self.sent = []
@@ -35,7 +42,7 @@ class Commands(monitoring.CommandListener):
 
     @property
     def counts(self):
-        return [it for it in self.sent if "studies" in (it.get("aggregate"), it.get("find"))]
+        return [it for it in self.sent if reads_studies(it)]
 
 
 @pytest.fixture

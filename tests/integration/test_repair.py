@@ -122,7 +122,7 @@ def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     parts, write = [], Fold.write
 
     def interrupted(fold, session):
-        if len(fold._span.events) > 50:
+        if sum(it.time <= fold._span.through for it in fold._span.events) > 50:
             raise TooManyRows
         parts.append(fold)
         if len(parts) - 1 == stop_after:

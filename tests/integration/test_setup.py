@@ -26,9 +26,9 @@ def run(*arguments):
 def source_of(database):
     """Whether images are on, and the names of the indexes."""
     [studies] = database.list_collections(filter={"name": "studies"})
-    return studies["options"].get("changeStreamPreAndPostImages", {}).get("enabled", False), set(
-        database.studies.index_information()
-    )
+    has_images = studies["options"].get("changeStreamPreAndPostImages", {}).get("enabled", False)
+    shard_keys = {"_id_hashed", "project_id_1"} if database.client.is_mongos else set()
+    return has_images, database.studies.index_information().keys() - shard_keys
 
 
 def findings(world):
