@@ -14,6 +14,7 @@ from bson.errors import InvalidBSON
 from truetally.rollup.shape import Accumulator
 
 KEPT = 32
+EXTREMES = ("$min", "$max", "$top", "$bottom", "$first", "$last")
 KEPT_BYTES = 128 << 10
 
 Entry = bytes  # a BSON document of one field

@@ -11,7 +11,7 @@ from bson.raw_bson import RawBSONDocument
 from truetally.rollup import ranking
 from truetally.rollup.deltas import EMPTY, UNPLACED, Change, RowKey
 from truetally.rollup.expressions import nested
-from truetally.rollup.extremes import Entry, Extremes, Ordering
+from truetally.rollup.extremes import EXTREMES, Entry, Extremes, Ordering
 from truetally.rollup.layout import UNCOUNTED, Layout
 from truetally.rollup.pipelines import RAW, Document
 from truetally.rollup.sums import Sum
@@ -174,7 +174,7 @@ class Row:
 
 _KEEPERS: dict[str, Any] = {
     **dict.fromkeys(("$sum", "$avg"), Sum),
-    **dict.fromkeys(("$min", "$max", "$top", "$bottom", "$first", "$last"), Extremes),
+    **dict.fromkeys(EXTREMES, Extremes),
     "$addToSet": lambda _: None,
 }
 

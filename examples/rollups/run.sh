@@ -12,7 +12,7 @@ ask() {
     truetally aggregate example_orders spring.json --json | python3 compare.py spring.json
 }
 
-python3 shop.py "${1:-100000}"
+python3 shop.py "${1:-300000}"
 truetally rollup create example-sales example_orders sales.js --by channel
 
 printf '\nWith the projector running:\n'

@@ -18,6 +18,7 @@ from truetally.rollup.conditions import tests_in
 from truetally.rollup.counting import counting
 from truetally.rollup.definition import Definition, Sampled, analyse
 from truetally.rollup.expressions import is_plain_path
+from truetally.rollup.extremes import EXTREMES, KEPT
 from truetally.rollup.labels import no_label
 from truetally.rollup.layout import Layout
 from truetally.rollup.times import Grain
@@ -32,8 +33,9 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 # A smaller collection says little of what it will become, and its rows cost little.
 _TELLING_DOCUMENTS = 1_000
 _FEW_DOCUMENTS = 50
-# About the least that a row takes, which is more than many documents do.
-_ROW_BYTES = 250
+# Roughly, as measured. A row can outweigh many small documents.
+_ROW_BYTES, _ACCUMULATOR_BYTES, _KEPT_VALUE_BYTES = 250, 35, 30
+_NEARLY = 0.75
 _MAX_SAMPLED_FIELDS = 64
 
 
@@ -134,7 +136,9 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
     lasting = (
         total if documents >= _TELLING_DOCUMENTS else rows.get(None, 0) + rows.get(Grain.MONTH, 0)
     )
-    is_heavy = documents >= _TELLING_DOCUMENTS and total * _ROW_BYTES >= size
+    is_heavy = (
+        documents >= _TELLING_DOCUMENTS and _bytes(definition, total, documents) >= _NEARLY * size
+    )
     if is_heavy or (documents >= _FEW_DOCUMENTS and 2 * lasting >= documents):
         warnings.append(
             f"The rollup will be nearly as large as its source, or larger: about {total:,} rows "
@@ -142,6 +146,12 @@ def design(store: DatabaseStore, request: Request) -> tuple[Rollup, list[str]]:
             "test fewer fields in the leading $match and `by`."
         )
     return rollup, warnings
+
+
+def _bytes(definition: Definition, rows: int, documents: int) -> int:
+    operators = [it.operator for grouping in definition.groupings for it in grouping.accumulators]
+    kept = sum(it in EXTREMES for it in operators) * min(documents, KEPT * rows)
+    return rows * (_ROW_BYTES + _ACCUMULATOR_BYTES * len(operators)) + _KEPT_VALUE_BYTES * kept
 
 
 def _require_labels_to_agree(source: Collection[Document], definition: Definition) -> None:

@@ -9,6 +9,7 @@ from truetally.mongo.queries import Document
 from truetally.rollup.conditions import Kind, tests_in
 from truetally.rollup.definition import Definition
 from truetally.rollup.dependencies import joins, key_fields
+from truetally.rollup.extremes import EXTREMES
 from truetally.source.rollups.description import describe, index_paths
 
 _OBSTACLES = {
@@ -19,7 +20,6 @@ _OBSTACLES = {
     "capped": "is a capped collection, which cannot be read at a snapshot. Let the pipeline run "
     "live, or use an ordinary collection with a TTL index",
 }
-_EXTREMES = ("$min", "$max", "$top", "$bottom", "$first", "$last")
 
 
 def obstacle(database: Database[Document], definition: Definition) -> str | None:
@@ -44,7 +44,7 @@ def index_advice(database: Database[Document], definition: Definition) -> list[s
             needs[source, (join.local_field,)] = f"a change in {join.collection!r} scans {source!r}"
     for grouping in () if definition.times else definition.groupings:
         paths = (*key_fields(grouping).values(), *definition.dimensions)
-        if paths and any(it.operator in _EXTREMES for it in grouping.accumulators):
+        if paths and any(it.operator in EXTREMES for it in grouping.accumulators):
             needs[source, paths] = f"deleting a group's best values scans {source!r} for the next"
 
     def is_indexed(collection: str, paths: tuple[str, ...]) -> bool:
