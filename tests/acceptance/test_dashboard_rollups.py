@@ -130,6 +130,11 @@ def test_each_shape_gets_its_chart(link, browser):
         page.get_by_role("link", name="Months").click()
         expect(page.locator("tbody tr")).to_have_text([f"Mar 2026{HOSTILE}4", "Jan 2026home300"])
         assert charted(page) == ["line", {HOSTILE: [0, 0, 4], "home": [300, 0, 0]}]
+        ticks, points = page.locator("tally-chart canvas").evaluate("""(canvas) => {
+            const { scales, data } = Chart.getChart(canvas);
+            return [scales.x.ticks.map((it) => it.value), data.datasets[0].data.map((it) => it.x)];
+        }""")
+        assert ticks == points
 
 
 def test_days_are_the_pipelines_own_and_many_values_are_typed(link, browser):

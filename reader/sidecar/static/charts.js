@@ -170,7 +170,9 @@ export function trend(times, series, { periodMs, slackMs, isSum, spell, spellBri
   const filled = series.map((it) => ({ ...it, values: places.map(({ index }) => it.values[index] ?? (isSum ? 0 : null)) }));
   const periods = Math.round((times.at(-1) - times[0]) / periodMs);
   const step = Math.max(1, Math.ceil(periods / 1000));
-  const ticks = Array.from({ length: Math.floor(periods / step) + 1 }, (_, index) => times[0] + index * step * periodMs);
+  const starts = new Map(places.map(({ time }) => [Math.round((time - times[0]) / periodMs), time]));
+  const tickAt = (period) => starts.get(period) ?? times[0] + period * periodMs;
+  const ticks = Array.from({ length: Math.floor(periods / step) + 1 }, (_, index) => tickAt(index * step));
   // Months and days differ in length, so a computed time is named by the period that it falls well inside.
   const named = (spell) => (time) => spell(time + slackMs);
   const spellTick = times.at(-1) - times[0] < BRIEF_TICKS_MS ? spellBriefly : spell;
