@@ -8,7 +8,7 @@ import jwt
 
 SECRET = "a benchmark's secret, which guards nothing"
 ROOT = "/api/projects/p/statistics/"
-_TOKEN = jwt.encode({"sub": "u0", "exp": time.time() + 86_400}, SECRET)
+_TOKEN = jwt.encode({"sub": "u0", "rollups": ["days"], "exp": time.time() + 86_400}, SECRET)
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
 

@@ -12,13 +12,14 @@ import orjson
 import uvloop
 from pymongo.database import Database
 
-from benchmarks import data
+from benchmarks import data, rollups
 from benchmarks.facet import live_figures
 from benchmarks.harness import Bench, Result, alternate, p95, peak_megabytes, require_equal
 from benchmarks.http_client import SECRET, Connection, request
 from benchmarks.reads import FACET, check, one_shot
 from truetally.cli.local.process import free_port
 from truetally.core.times import format_time, from_timestamp
+from truetally.projector import Admin
 
 _CONNECTIONS = 64
 _OVERVIEW = b'{"selections": []}'
@@ -47,14 +48,14 @@ def _served(bench: Bench, studies: int) -> Iterator[Served]:
             yield Served(database, studies, port, process.pid)
 
 
-async def _per_second(port: int, seconds: float, write: Any = None) -> float:
+async def _per_second(port: int, seconds: float, write: Any = None, query: bytes = _QUERY) -> float:
     connections = [await Connection.open(port) for _ in range(_CONNECTIONS)]
     started, answers = time.perf_counter(), 0
 
     async def ask(connection: Connection) -> None:
         nonlocal answers
         while time.perf_counter() < started + seconds:
-            assert b'"Materialized"' in await connection.send(_QUERY)
+            assert b'"Materialized"' in await connection.send(query)
             answers += 1
         connection.close()
 
@@ -101,6 +102,23 @@ def requests(bench: Bench) -> Iterator[Result]:
                     theirs,
                     target=None if write else 3,
                 )
+            yield _rollup_requests(bench, database, port, their_port)
+
+
+def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_port: int) -> Result:
+    rollups.load(database, bench.size(100_000, least=500))
+    month = rollups.by_day(rollups.START, 30)
+    Admin(database).create_rollup("days", "orders", month, on_warning=len)
+    answer = {"read_source": "Materialized", "documents": list(database.orders.aggregate(month))}
+    database.bundles.replace_one({"_id": "p"}, answer)
+    sides = (port, request("POST", "/api/rollups/days/query", b"{}")), (their_port, _QUERY)
+    span = max(0.2, 2 * bench.scale)
+    rates = [
+        [uvloop.run(_per_second(at, span, query=query)) for at, query in sides] for _ in range(5)
+    ]
+    ours, theirs = map(statistics.median, zip(*rates, strict=True))
+    work = f"Sidecar, {_CONNECTIONS} connections, a rollup's 30 days"
+    return Result(work, ours, "requests/s", _PRECOMPUTED, theirs, target=3)
 
 
 async def _once(port: int) -> bytes:

@@ -14,6 +14,7 @@ from truetally.core.errors import (
 )
 from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.queries import Document
+from truetally.reader.coalescer import Coalescer
 from truetally.reader.notifications import Subscription
 from truetally.reader.notifications.rollups import RollupHub
 from truetally.reader.reader import AsyncReader
@@ -48,6 +49,7 @@ class SidecarReader(AsyncReader):
         self.has_catalogue = catalogue is not None
         self.database_store: DatabaseStore = self._snapshots.store
         self._rollup_hub = RollupHub(self._snapshots)
+        self._listings: Coalescer[list[Rollup]] = Coalescer(self.database_store.driver.gate())
 
     async def require_ready(self) -> None:
         """A catalogue must be set up, unless there are rollups to serve meanwhile."""
@@ -60,7 +62,7 @@ class SidecarReader(AsyncReader):
 
     async def grants(self, principal: Principal) -> list[Grant]:
         grants = []
-        for rollup in await self.rollups():
+        for rollup in await self._listings.join(self.rollups):
             if is_listed(rollup.name, principal):
                 bound = bound_conditions(rollup.definition, rollup.claims, principal)
                 grants += [] if bound is None else [Grant(rollup, bound)]
