@@ -26,6 +26,7 @@ from truetally.projector.health import Health
 from truetally.projector.images import span_from_images
 from truetally.projector.projection import Definitions, Projection, StartOver, TooManyRows, Write
 from truetally.projector.term import Term
+from truetally.projector.windows import take_window
 from truetally.store import metrics, position
 
 log = logging.getLogger("truetally.projector")
@@ -224,6 +225,9 @@ class Folder:
         if key in run_sync(position.read_position(store)).times:
             self._term.transact(partial(commit, partial(projection.invalidate, cause), None))
         now, write = projection.begin(cause)
+        # On shards, a count at that time could miss a transaction that is still prepared.
+        while run_sync(store.topology()).is_sharded and not take_window(self._term, []):
+            self._term.check()
         self._term.transact(partial(commit, write, now))
         projection.committed(None)
         return now

@@ -18,7 +18,7 @@ from pymongo.read_concern import ReadConcern
 
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import Driver, maybe_await
-from truetally.mongo.failures import is_no_collection, is_transient
+from truetally.mongo.failures import is_denied, is_no_collection, is_transient
 from truetally.mongo.queries import Document, Session, listed
 from truetally.mongo.retry import retrying
 from truetally.mongo.topology.interface import Window
@@ -28,6 +28,7 @@ _LOCAL = ReadConcern("local")
 _MAJORITY = WriteConcern("majority", wtimeout=_CONFIRM_MS)
 _PRIMARY = ReadPreference.PRIMARY
 _RETRY_SECONDS = 1.0
+_COMMITS_SECONDS = 2.0
 # Goes to every shard that holds a part of the collection, and reads no document there.
 _NOTHING = {"hint": {"_id": 1}, "max": {"_id": None}, "limit": 1, "maxTimeMS": _CONFIRM_MS}
 
@@ -67,6 +68,38 @@ class Shards:
         self._admin = client.get_database("admin", database.codec_options, _PRIMARY, None, _LOCAL)
 
     async def now(self, collections: Sequence[str]) -> ClusterTime:
+        """It also waits a little for the two-phase commits under way.
+
+        A snapshot's `getMore` passes over a prepared transaction instead of waiting for it (seen
+        on 8.0), so until they end, two scans at this time can differ.
+        """
+        at = await self._acknowledged(collections)
+        try:
+            await self._await_commits(time.monotonic() + _COMMITS_SECONDS)
+        except PyMongoError as error:
+            if not is_denied(error):
+                raise
+        return at
+
+    async def window(self, collections: Sequence[str], deadline: float) -> Window | None:
+        """Waits for the two-phase commits under way, and lets a stream reach the horizon."""
+        try:
+            at = await self._acknowledged(collections)
+        except PyMongoError as error:
+            if not is_no_collection(error):
+                raise
+            collections = await self._without_views(collections)
+            at = await self._acknowledged(collections)
+        have_ended, reached = await self._await_commits(deadline)
+        horizon = max(at, reached)
+        await self._move_oplogs_past(collections, horizon)
+        return Window(at, horizon) if have_ended else None
+
+    async def cluster_id(self) -> object:
+        version = self._client.get_database("config", read_preference=_PRIMARY)["version"]
+        return (await maybe_await(version.find_one()))["clusterId"]
+
+    async def _acknowledged(self, collections: Sequence[str]) -> ClusterTime:
         """Commits a read-only transaction over the collections.
 
         Each shard in it writes a no-op and waits for a majority, which a deposed primary cannot
@@ -79,31 +112,18 @@ class Shards:
             _RETRY_SECONDS,
         )
 
-    async def window(self, collections: Sequence[str], deadline: float) -> Window | None:
-        """Waits for the two-phase commits under way, and lets a stream reach the horizon."""
-        try:
-            at = await self.now(collections)
-        except PyMongoError as error:
-            if not is_no_collection(error):
-                raise
-            collections = await self._without_views(collections)
-            at = await self.now(collections)
+    async def _await_commits(self, deadline: float) -> tuple[bool, ClusterTime]:
+        """Whether those that were under way have ended, and the time by then."""
         session: Session = self._client.start_session(causal_consistency=False)
         try:
-            # The request tells each shard the time, so whatever prepares later commits after `at`.
+            # The request tells each shard the time, so whatever prepares later commits after it.
             waiting = await self._committing(session)
             while waiting and time.monotonic() < deadline:
                 await self._driver.sleep(0.002)
                 waiting &= await self._committing(session)
-            horizon = max(at, _time_of(session))
+            return not waiting, _time_of(session)
         finally:
             await maybe_await(session.end_session())
-        await self._move_oplogs_past(collections, horizon)
-        return None if waiting else Window(at, horizon)
-
-    async def cluster_id(self) -> object:
-        version = self._client.get_database("config", read_preference=_PRIMARY)["version"]
-        return (await maybe_await(version.find_one()))["clusterId"]
 
     async def _without_views(self, names: Sequence[str]) -> list[str]:
         """One that has taken a watched name has no events, and must not stop the others'."""
@@ -136,7 +156,7 @@ class Shards:
 
     async def _move_oplogs_past(self, collections: Sequence[str], passed: ClusterTime) -> None:
         """The router's stream waits for every shard and the config server, however idle."""
-        await self.now(collections)
+        await self._acknowledged(collections)
         # A server whose oplog is short of a read's time writes a no-op before it answers.
         after = {"afterClusterTime": to_timestamp(passed + 1)}
         everywhere: list[Document] = [{"$currentOp": {"allUsers": True}}, {"$count": "operations"}]

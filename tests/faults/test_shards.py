@@ -192,6 +192,15 @@ def test_an_entry_is_pending_exactly_while_the_rows_lack_its_change(cluster, wor
     assert world.store.ledger.count_documents({"pending": "p1"}) == 0
 
 
+@pytest.mark.parametrize("key", ["hashed"])
+def test_a_live_answer_holds_a_transaction_that_is_decided_but_still_prepared(cluster, world):
+    """MongoDB's own scan at that time would pass over it, and a later scan would not."""
+    read = partial(world.reader.query, "p1", [SCREENING], caller=SYSTEM, live=True)
+    read()
+    write = in_transaction(world, voting(world, {"project_id": "p1"}))
+    world.compare("p1", during(cluster, write, read))
+
+
 @slow
 def test_a_transaction_that_stays_prepared_makes_reads_live(cluster, world):
     reader = world.new_reader(catch_up_seconds=0.2)
