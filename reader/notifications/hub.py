@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 from pymongo.errors import OperationFailure
@@ -25,14 +26,14 @@ _POLL_SECONDS = 0.1
 
 
 class _Tenant(Topic):
-    def __init__(self, news: News) -> None:
+    def __init__(self, news: News, cursor_id: object) -> None:
         super().__init__(news.controls.tenant, news.at)
         self.tenant = news.controls.tenant
         self.news = news
         # Set while the tenant is polled for want of a cursor.
         self.marks: Marks | None = None
         # The cursor that it was last followed on.
-        self.cursor_id: object = None
+        self.cursor_id = cursor_id
 
     def has_lost_cursor(self, logged: LoggedRange) -> bool:
         return self.cursor_id not in (None, logged.buffered.cursor_id)
@@ -85,15 +86,23 @@ class Hub:
         last_id = parse_id(after)
         catalogue = self._store.catalogue
         while True:
+            cursor_id = await self._cursor_id()
             snapshot = await self._tenants.current(tenant)
             now = News(snapshot.at, snapshot.controls, {})
             missed = {} if last_id is None else changes.missed(catalogue, snapshot, last_id)
             listen = partial(_Listener, catalogue, caller, now._replace(changes=missed))
-            if subscription := self._poller.join(_Tenant(now), listen, last_id):
+            if subscription := self._poller.join(_Tenant(now, cursor_id), listen, last_id):
                 return subscription
 
     async def close(self) -> None:
         await self._poller.close()
+
+    async def _cursor_id(self) -> object:
+        """A restore may come before the first look, which must then find this cursor gone."""
+        with suppress(Unprovable):
+            if self._tenants.uses_stream:
+                return (await self._tenants.catch_up()).buffered.cursor_id
+        return None
 
     async def _look(self, topics: list[_Tenant]) -> float:
         """Returns how long to pause."""
