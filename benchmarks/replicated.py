@@ -1,13 +1,17 @@
 """Reads on three members, where proving an answer current costs more."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
+
+from pymongo import ReadPreference
+from pymongo.database import Database
 
 from benchmarks import data
 from benchmarks.facet import live_figures
 from benchmarks.harness import Bench, Result, alternate, require_equal
-from benchmarks.reads import FACET, check, stored_overview
+from benchmarks.reads import FACET, check, least_after_a_write, stored_overview
 from tests.support import servers
 from truetally.mongo.connection import connect
 from truetally.reader import Reader
@@ -35,9 +39,23 @@ def three_members(bench: Bench) -> Iterator[Result]:
             idle, busy = alternate(reads, 6, repeats), alternate(reads, 6, repeats, write)
             require_equal(confirmations(), before, "the oplog entries that reads wrote")
             check(database, stored_overview(reader, "p"), "p")
+            least = _least_after_a_write(database, write)
     work = f"Three members: overview of {size:,} studies"
     yield Result(f"{work}, unchanged", idle["ours"], "ms", FACET, idle["facet"], target=800)
     yield Result(
         f"{work}, unchanged", idle["ours"], "ms", "a `find_one`", idle["find_one"], "cost", 4
     )
     yield Result(f"{work}, just after a write", busy["ours"], "ms", FACET, busy["facet"])
+    yield Result("Floor: its commands alone", least, "ms", FACET, busy["facet"])
+
+
+def _least_after_a_write(database: Database[Any], write: Callable[[], None]) -> float:
+    keys = [{"$project": {"documentKey": 1}}]
+    with database.studies.watch(keys, max_await_time_ms=0) as stream:
+
+        def least() -> None:
+            for _ in range(2):
+                database.command("hello", read_preference=ReadPreference.SECONDARY)
+            least_after_a_write(database, stream)
+
+        return alternate({"floor": least}, 300, before=write)["floor"]
