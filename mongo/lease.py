@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
-from pymongo.errors import ExecutionTimeout, OperationFailure
+from pymongo.errors import ExecutionTimeout, OperationFailure, WTimeoutError
 
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document
@@ -68,13 +68,15 @@ async def despite_transactions(
     """Runs `write(max_time_ms)`, and ends the earlier holders' sessions if they block it.
 
     A holder that died in a transaction would keep its locks for a minute. Raises ExecutionTimeout
-    if the write stays blocked.
+    if the write stays blocked. `write` must bear repeating after it has taken effect.
     """
     for patience_ms in _PATIENCE_MS:
         try:
             return await write(patience_ms)
         except ExecutionTimeout:
             await _end(collection, sessions)
+        except WTimeoutError:
+            continue  # It got through, and only the majority was slow.
     return await write(2 * _PATIENCE_MS[-1])
 
 

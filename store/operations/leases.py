@@ -30,8 +30,11 @@ async def take_over(
     store: Store, seen: Record, seconds: float, session: Session | None, if_expired: bool = False
 ) -> Record | None:
     """Supersedes the worker of `seen`. None if it has finished, or another took over first."""
-    selector = {**_held(seen), **({"$expr": lease.HAS_EXPIRED} if if_expired else {})}
+    free = {**_held(seen), **({"$expr": lease.HAS_EXPIRED} if if_expired else {})}
     fields, sessions = lease_fields(seconds, session), [seen["session"]] if seen.has_worker else []
+    # An earlier try may have taken it, with no word from the majority.
+    ours = {"token": fields["token"]["$literal"], **IS_UNFINISHED}
+    selector = {"_id": seen.id, "$or": [free, ours]}
 
     async def take(max_time_ms: int) -> Document | None:
         return await lease.update(records(store), selector, fields, maxTimeMS=max_time_ms)

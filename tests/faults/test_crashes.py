@@ -11,12 +11,15 @@ from tests.support import tools
 from tests.support.tools import PROCESS, TAPPED, Tap, blocked, failing
 from tests.support.world import SCREENING, eventually, fail_point, vote
 from truetally.core.errors import LeaseLost
+from truetally.hook.operations import Operations
 from truetally.mongo.driver import run_sync
 from truetally.projector import Projector
 from truetally.projector.leader import Leader
 from truetally.projector.term import Term
 from truetally.store import lease, position
 from truetally.store.lease import Holder
+from truetally.store.operations.leases import take_over
+from truetally.store.operations.records import Record, records
 from truetally.store.store import DatabaseStore
 
 VOTE = {"$push": {"screenings": vote("m1", "include")}}
@@ -90,6 +93,18 @@ def test_a_dead_leaders_transaction_is_ended_though_many_successors_died_too(mak
                     Term.elect(store, Holder(f"successor {number}"))
         eventually(lambda: run_sync(lease.read_holder(world.store)) is None)
         assert Term.elect(world.store, Holder("survivor"))
+
+
+def test_an_operation_is_taken_over_though_the_majority_is_slow_to_confirm_it(world):
+    world.add_project(studies=1)
+    operations = Operations(*world.parts)
+    operations.open_fence("p1", operation_id="fence")
+    seen = Record(records(world.store).find_one({"_id": "fence"}))
+    late = {"code": 50, "errmsg": "late", "errInfo": {"wtimeout": True}}
+    store = Operations(*Tap(world).parts).store
+    with failing(world, TAPPED, ["findAndModify"], {"times": 1}, writeConcernError=late):
+        taken = run_sync(take_over(store, seen, 5, None))
+    assert taken and taken["generation"] > seen["generation"]
 
 
 @pytest.mark.parametrize("dropped", [False, True], ids=["expired", "database dropped"])
