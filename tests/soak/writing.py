@@ -125,7 +125,7 @@ class Writer(Worker):
                 is_acknowledged = False
             else:
                 is_acknowledged = True
-                self.board.note_write(session.operation_time)
+                self.board.note_write(self._committed_by(session))
         for key in keys:
             self._expect(key, int(is_acknowledged), 1)
         return is_acknowledged
@@ -140,7 +140,7 @@ class Writer(Worker):
                 with self._database.client.start_session() as session:
                     receipt = write(*arguments, operation=operation, session=session)
                     # A repeat's reply does not carry the time of the first commit.
-                    self.board.note_write(None if receipt.replayed else session.operation_time)
+                    self.board.note_write(None if receipt.replayed else self._committed_by(session))
                     return
             except (PyMongoError, TruetallyError) as error:
                 is_passing = isinstance(error, PyMongoError | CommitUnknown)
@@ -148,6 +148,16 @@ class Writer(Worker):
                 if not is_passing or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+
+    def _committed_by(self, session):
+        """A repeated commit's reply has the member's latest time, which a majority may yet lack."""
+        try:
+            majority = self._database.command("hello")["lastWrite"]["majorityOpTime"]["ts"]
+        except KeyError:  # a router, or a member that has only just started
+            return session.operation_time
+        except PyMongoError:
+            return None
+        return min(session.operation_time, majority)
 
     def _expect(self, key, least, most):
         before = self.expected.get((key, self.name), (0, 0))
