@@ -139,6 +139,8 @@ def test_future_times_and_bad_tokens_are_refused(world, client):
     with world.database.watch() as stream:
         stream.try_next()
         own = stream.resume_token["_data"]
+    # A stream that is opened now has the time of the next write.
+    world.raw_vote("p1-0")
     before = controls(world)
     tomorrow = datetime.now(UTC) + timedelta(days=1)
     refusals = {
