@@ -112,6 +112,11 @@ def _at_size(bench: Bench, full: int) -> Iterator[Result]:
             yield replace(worst, work=f"The worst of them: {worst.work}")
 
 
+def _rounds(database: Database[Any], usual: int) -> int:
+    """A scan of ten million takes most of a minute and varies little, so it is timed once."""
+    return usual if database.orders.estimated_document_count() <= 1_000_000 else 1
+
+
 def _against_allowance(work: str, ours: float, own: float) -> Result:
     return Result(work, ours, "ms", "1.2x its own time + 2 ms", 1.2 * own + 2, "cost", 1)
 
@@ -126,7 +131,8 @@ def _builds(bench: Bench, database: Database[Any]) -> Iterator[Result]:
     for name, example in examples.items():
         with _projector(bench, database) as process:
             scan = min(
-                seconds(lambda it=example: list(database.orders.aggregate(it))) for _ in range(2)
+                seconds(lambda it=example: list(database.orders.aggregate(it)))
+                for _ in range(_rounds(database, 2))
             )
             took = _timed_build(database, name.replace(" ", "-"), example)
             yield Result(f"building {name}", took, "s", "one scan", scan, "cost", target=3)
@@ -170,7 +176,8 @@ def _reads(bench: Bench, database: Database[Any], reader: Reader) -> Iterator[Re
             "ours": lambda: reader.aggregate("orders", make()),
             "live": lambda: list(orders.aggregate(make())),
         }
-        times = alternate(actions, rounds=5, repeats={"ours": 7}, **options)
+        rounds = _rounds(database, 5)
+        times = alternate(actions, rounds=rounds, repeats={"ours": 35 // rounds}, **options)
         return Result(work, times["ours"], "ms", LIVE, times["live"], target=target)
 
     month, year = by_day(instant(30), 30), by_day(instant(360), 360)
@@ -202,7 +209,7 @@ def _against_merge(
         list(database.days.find().sort("_id"))
 
     actions = {"ours": lambda: reader.aggregate("orders", pipeline), "merge": refresh}
-    times = alternate(actions, rounds=3, repeats={"ours": 7}, before=write)
+    times = alternate(actions, rounds=_rounds(database, 3), repeats={"ours": 7}, before=write)
     work = "360 days, current after a write"
     return Result(work, times["ours"], "ms", "a $merge refresh", times["merge"])
 
