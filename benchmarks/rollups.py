@@ -54,7 +54,7 @@ def load(database: Database[Any], size: int) -> None:
         database.orders.insert_many(
             {
                 "_id": number,
-                "at": START + YEAR * (number + pick.random()) / size,
+                "at": START + YEAR * ((number + pick.random()) / size),
                 "channel": pick.choice(CHANNELS),
                 "customer": pick.randrange(size // 10),
                 "user": pick.randrange(max(size // 100, 1)),
