@@ -1,7 +1,8 @@
 """What a catalogue's author imports. Nothing here does I/O."""
 
 from truetally.core.access import SYSTEM, Access, Principal
-from truetally.core.catalogue import Catalogue, Settings
+from truetally.core.breakdown import Breakdown
+from truetally.core.catalogue import Catalogue, References, Settings
 from truetally.core.command import Command, Current, Decision
 from truetally.core.errors import (
     BulkSourceIncomplete,
@@ -48,6 +49,7 @@ from truetally.core.tenant import Tenant
 __all__ = [
     "SYSTEM",
     "Access",
+    "Breakdown",
     "BulkSourceIncomplete",
     "Catalogue",
     "CheckpointCapacityExceeded",
@@ -75,6 +77,7 @@ __all__ = [
     "OperationConflict",
     "OperationTooOld",
     "Principal",
+    "References",
     "RevisionConflict",
     "RollupNotFound",
     "Selection",

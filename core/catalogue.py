@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from truetally.core.access import Access, token_names_tenant
+from truetally.core.breakdown import Breakdown
 from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue, InvalidCommand, InvalidSelection
 from truetally.core.family import Family, View, check_name
@@ -20,6 +21,18 @@ S = TypeVar("S")
 Stages = Sequence[Mapping[str, Any]]
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+class References(NamedTuple):
+    """Things in the settings that documents name, each as a (noun, id), and operations delete.
+
+    `of` gives those that a document names. `deleted` gives those that are gone or going, from
+    the `fields` of the settings document. The hook refuses a write that adds a deleted one.
+    """
+
+    of: Callable[[Mapping[str, Any]], Iterable[tuple[str, str]]]
+    deleted: Callable[[Mapping[str, Any]], Iterable[tuple[str, str]]]
+    fields: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Settings(Generic[S]):
     deleted: Callable[[S], bool] = lambda settings: False
     labels: Callable[[S], Mapping[str, str]] = lambda settings: {}
     stages: Stages = ()
+    references: References | None = None
 
 
 class Metric(NamedTuple):
@@ -94,6 +108,7 @@ class Catalogue:
         stages: Stages = (),
         convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
         read_only: bool = False,
+        breakdowns: Sequence[Breakdown] = (),
     ) -> None:
         for text in (name, *flags):
             check_name(text)
@@ -110,6 +125,7 @@ class Catalogue:
         self.operations = dict(operations or {})
         self.stages = tuple(stages)
         self.convert = convert
+        self.breakdowns = tuple(breakdowns)
         self.read_only = read_only or bool(stages or (settings and settings.stages))
         self.families = _by_name(families)
         self.stored = tuple(family for family in families if family.classify)

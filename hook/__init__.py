@@ -2,6 +2,5 @@
 
 from truetally.hook.hook import AsyncHook, Hook
 from truetally.hook.operation import Operation, Receipt
-from truetally.hook.writes import GuardedCommand
 
-__all__ = ["AsyncHook", "GuardedCommand", "Hook", "Operation", "Receipt"]
+__all__ = ["AsyncHook", "Hook", "Operation", "Receipt"]

@@ -28,6 +28,7 @@ from truetally.core.errors import (
 from truetally.core.footprint import CODEC
 from truetally.hook import interruptions
 from truetally.hook.operation import Operation, Receipt, content_digest, revision_of
+from truetally.hook.references import check_references
 from truetally.hook.writes import Write, Written
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.failures import code_of, explain
@@ -149,6 +150,8 @@ class Recorder:
             )
         request.is_half_done = write.is_immediate and before is not None
         written = await write.change(session, before)
+        if write.collection is self._store.source:
+            await check_references(self._store, before, written.after, session)
         entry = self._entry(request, before, revision, written)
         await self._refuse_if_too_old(operation, entry["tenants"], session)
         request.is_half_done = True

@@ -14,16 +14,8 @@ from truetally.hook.operation import storable
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, find_one
 from truetally.mongo.statements import Statement
-from truetally.store.operations.guards import hold_guard
 from truetally.store.store import Store
 from truetally.store.switches import read_switches
-
-
-class GuardedCommand(Command):
-    """Adds a reference to something in the tenant's settings that an operation can delete.
-
-    The operation waits for it with `Worker.await_guarded_writes`. It costs one more write.
-    """
 
 
 class Written(NamedTuple):
@@ -120,8 +112,6 @@ class Writes:
             is_owned = command.on_settings or name in (None, self._tenant_of(before))
             if before is not None and not is_owned:
                 raise _not_found(key)
-            if isinstance(command, GuardedCommand) and name is not None:
-                await hold_guard(store, session, name)
             settings = before if command.on_settings else await self._settings(command, session)
             flags: frozenset[str] = frozenset()
             if command.reads_flags:

@@ -63,7 +63,7 @@ class Worker:
         self.record = record
 
     def await_guarded_writes(self) -> None:
-        """Afterwards, no `GuardedCommand` can commit that read the settings before this call."""
+        """Afterwards, no write can add a reference that read the settings before this call."""
         guards.await_guarded_writes(self.store, self.record.tenant)
 
     def batch(self, change: Callable[[Session], int]) -> int:

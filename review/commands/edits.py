@@ -8,7 +8,6 @@ from truetally.core.command import Document
 from truetally.core.errors import DocumentNotFound, InvalidCommand
 from truetally.core.footprint import plain_number
 from truetally.core.keys import spell
-from truetally.hook import GuardedCommand
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.fields import invalid_settings
 from truetally.review.project import Project, Question, Stage
@@ -62,7 +61,6 @@ class Seat(NamedTuple):
         settings_fields: Mapping[str, Any] | None = None,
         *,
         reads_flags: bool = False,
-        is_guarded: bool = False,
     ) -> Command:
         check_ids(**self.fields())
         wanted = {
@@ -78,7 +76,6 @@ class Seat(NamedTuple):
             edit,
             settings_fields=wanted,
             reads_flags=reads_flags,
-            is_guarded=is_guarded,
             actor=self.member_id,
         )
 
@@ -115,7 +112,6 @@ def study_command(
     *,
     settings_fields: Mapping[str, Any] | None = None,
     reads_flags: bool = False,
-    is_guarded: bool = False,
     actor: str | None = None,
 ) -> Command:
     check_ids(project_id=project_id)
@@ -132,7 +128,7 @@ def study_command(
                 f"Study {study_id!r:.80} has a malformed `{fault.field}`. Correct that first."
             ) from None
 
-    return (GuardedCommand if is_guarded else Command)(
+    return Command(
         kind,
         study_id,
         content,

@@ -99,11 +99,4 @@ def _write(verb: str, seat: Seat, answers: Answers | None, reconciliation: bool)
         "answers": None if given is None else [answer._asdict() for answer in given],
     }
     wanted = THRESHOLDS if given is None else THRESHOLDS | QUESTIONS
-    return seat.command(
-        f"{verb}-session",
-        content,
-        edit,
-        wanted,
-        reads_flags=not reconciliation,
-        is_guarded=bool(given),
-    )
+    return seat.command(f"{verb}-session", content, edit, wanted, reads_flags=not reconciliation)

@@ -9,11 +9,9 @@ from truetally.core import Command, Current, Decision
 from truetally.core.classifier import Classifier, image_of
 from truetally.core.command import Document
 from truetally.core.errors import DocumentExists, InvalidCommand
-from truetally.hook import GuardedCommand
 from truetally.review.catalogue import CATALOGUE
-from truetally.review.commands.checks import check_choice, check_ids, listed, refuse_if_deleting
+from truetally.review.commands.checks import check_choice, check_ids, listed
 from truetally.review.commands.edits import (
-    QUESTIONS,
     Found,
     Match,
     Seat,
@@ -41,19 +39,17 @@ def create_study(project_id: str, study: Mapping[str, Any]) -> Command:
         project = read_project(current, project_id)
         check_visible(project, search_id)
         listed(project.visible_searches.get(search_id), "search", search_id)
-        for answer in document.get("answers") or ():
-            refuse_if_deleting(project.questions.get(answer["question_id"]))
         if current.document is not None:
             raise DocumentExists(f"Study {document['_id']!r:.80} exists. Choose another id.")
         return Decision(document, "studies-imported")
 
-    return GuardedCommand(
+    return Command(
         "create-study",
         document["_id"],
         document,
         decide,
         tenant=project_id,
-        settings_fields={"deleted_at": 1, "searches": only(search_id), **QUESTIONS},
+        settings_fields={"deleted_at": 1, "searches": only(search_id)},
     )
 
 

@@ -11,6 +11,7 @@ from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.review.commands.checks import check_ids, listed, live_project
 from truetally.review.operations.projects import entries_of, find_project, holding_id, save_entries
 from truetally.review.recovery import QUESTION_DELETE
+from truetally.review.references import deleted_questions
 from truetally.store.operations.fences import REWRITTEN
 from truetally.store.operations.records import Record
 from truetally.store.store import Store
@@ -99,6 +100,10 @@ class QuestionDeletion(Matching):
             stages={name: _not_asking(it, key) for name, it in stages.items()},
             searches={name: _remembering(it, key) for name, it in searches.items()},
         )
+        # A write that was decided before the deletion may still come, and must be refused.
+        remembered = {"deleted_questions": sorted({*deleted_questions(project), key})}
+        assert store.settings is not None
+        store.settings.update_one({"_id": record.tenant}, {"$set": remembered}, session=session)
 
 
 def _require_question(store: Store, project_id: str, key: str, session: Session) -> None:

@@ -1,9 +1,9 @@
 """Guards order a point write against an operation that takes away what the write refers to.
 
-Transactions conflict only over documents that both write. A command that has read "the search
+Transactions conflict only over documents that both write. A write that has read "the search
 exists" could therefore commit after the search was emptied. So it also writes one of its tenant's
 guards, and the operation writes them all between changing the settings and clearing up. Each such
-command has then either committed, or runs again and sees the new settings.
+write has then either committed, or runs again and sees the new settings.
 """
 
 from zlib import crc32

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -20,16 +21,35 @@ from truetally.reader import SYSTEM
 from truetally.review import commands as do
 from truetally.review import operations as review
 
+STUDY = {"_id": "late", "project_id": "p1", "search_id": "x1"}
+ANSWER = {"member_id": "m1", "stage_id": "s1", "question_id": "q1"}
+# A deletion, and what must not be left after it.
+SEARCH = (
+    partial(review.delete_search, project_id="p1", search_id="x1"),
+    {"project_id": "p1", "search_id": "x1"},
+)
+QUESTION = (
+    partial(review.delete_question, project_id="p1", question_id="q1"),
+    {"answers.question_id": "q1"},
+)
+
+
+def hooked(method, *arguments):
+    return lambda hook, session=None: getattr(hook, method)(*arguments, session=session)
+
+
 RACES = {
-    "study": (
-        do.create_study("p1", {"_id": "late", "search_id": "x1"}),
-        lambda operations: review.delete_search(operations, "p1", "x1"),
-        {"project_id": "p1", "search_id": "x1"},
-    ),
+    "study": (hooked("apply", do.create_study("p1", STUDY)), *SEARCH),
+    "plain study": (hooked("insert", STUDY), *SEARCH),
+    "moved study": (hooked("update", "p1-other", {"$set": {"search_id": "x1"}}), *SEARCH),
     "answer": (
-        do.save_session("p1", "p1-other", "m1", "s1", [do.Answer("q1", "late")]),
-        lambda operations: review.delete_question(operations, "p1", "q1"),
-        {"answers.question_id": "q1"},
+        hooked("apply", do.save_session("p1", "p1-other", "m1", "s1", [do.Answer("q1", "late")])),
+        *QUESTION,
+    ),
+    "plain answer": (hooked("update", "p1-other", {"$push": {"answers": ANSWER}}), *QUESTION),
+    "replaced answers": (
+        hooked("replace", "p1-other", {"project_id": "p1", "answers": [ANSWER]}),
+        *QUESTION,
     ),
 }
 
@@ -37,10 +57,10 @@ RACES = {
 @pytest.mark.parametrize("race", RACES)
 def test_a_deletion_sweeps_up_a_write_that_was_in_flight(world, client, race):
     add_reviewed_project(world, enable=False)
-    command, delete, left = RACES[race]
+    late_write, delete, left = RACES[race]
     with ThreadPoolExecutor(1) as pool, client.start_session() as session:
         with session.start_transaction():
-            world.hook.apply(command, session=session)
+            late_write(world.hook, session)
             deletion = pool.submit(delete, operations_of(world))
             # Long enough for a deletion that does not wait to end first.
             wait([deletion], 2)
@@ -52,14 +72,14 @@ def test_a_deletion_sweeps_up_a_write_that_was_in_flight(world, client, race):
 @pytest.mark.parametrize("race", RACES)
 def test_a_write_decided_on_a_snapshot_from_before_the_deletion_is_refused(world, client, race):
     add_reviewed_project(world, enable=False)
-    command, delete, left = RACES[race]
+    late_write, delete, left = RACES[race]
     deletions = [delete]
 
     def write(session):
         world.projects.find_one(session=session)
         if deletions:
             deletions.pop()(operations_of(world))
-        world.hook.apply(command, session=session)
+        late_write(world.hook, session)
 
     with client.start_session() as session, pytest.raises(InvalidCommand):
         session.with_transaction(write)
@@ -72,10 +92,25 @@ def test_a_question_takes_answers_again_when_its_deletion_is_aborted(world):
     answer, delete, _ = RACES["answer"]
     assert crashed(6, lambda: delete(operations))
     with pytest.raises(InvalidCommand, match="being deleted"):
-        world.hook.apply(answer)
+        answer(world.hook)
     operations.abort(operations.list_operations()[0]["id"])
     assert world.projects.find_one() == before
-    world.hook.apply(answer)
+    answer(world.hook)
+
+
+@pytest.mark.parametrize(
+    "reuse",
+    [{"$push": {"questions": {"id": "q1"}}}, {"$set": {"stages.0.system_questions": ["q1"]}}],
+)
+def test_a_deleted_questions_id_takes_answers_once_it_is_in_use_again(world, reuse):
+    add_reviewed_project(world, enable=False)
+    answer, delete, left = RACES["plain answer"]
+    delete(operations_of(world))
+    with pytest.raises(InvalidCommand, match="question 'q1' has been deleted"):
+        answer(world.hook)
+    world.projects.update_one({}, reuse)
+    answer(world.hook)
+    assert world.studies.count_documents(left) == 1
 
 
 @pytest.mark.parametrize("lists_the_search", [True, False])
