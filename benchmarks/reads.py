@@ -16,8 +16,8 @@ from benchmarks.harness import Bench, Result, alternate, require_equal
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.review import CATALOGUE
-from truetally.source.footprints import image_expression
-from truetally.source.recount import fields_of, plan_scans
+from truetally.source.footprints import fields_of, image_expression
+from truetally.source.recount import plan_scans
 
 FACET = "live $facet"
 # studies: (target when unchanged, target just after a write)

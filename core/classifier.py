@@ -8,7 +8,7 @@ import bson
 from bson.errors import InvalidDocument
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.family import Family, Unclassified
+from truetally.core.family import Count, Family, Unclassified
 from truetally.core.footprint import CLASSIFIER_CODEC, CODEC, prune, value_at
 from truetally.core.interruptions import fails_again
 from truetally.core.keys import encode_key, encode_partition, encode_row
@@ -168,8 +168,12 @@ def _unclassified(error: Exception) -> Outcome:
 
 def _classified(family: Family, fields: dict[str, Any]) -> Outcome:
     assert family.classify
+    return outcome_of(family.classify(fields))
+
+
+def outcome_of(given: Iterable[Count]) -> Outcome:
     counts, is_signed = [], False
-    for bucket, amount, row in family.classify(fields):
+    for bucket, amount, row in given:
         if type(amount) is not int and type(amount := plain_number(amount)) is not int:
             raise Unclassified(f"the amount for {bucket!r} is not an integer")
         if amount < 0:

@@ -61,6 +61,15 @@ class Deltas:
         if len(self._weights) > _MAX_WEIGHTS:
             self.flush()
 
+    def add_to(
+        self, tenant: str, partition: str | None, family: str, outcome: Outcome, weight: int
+    ) -> None:
+        """For one family's outcome that will not come again."""
+        index = self._classifier.names.index(family)
+        for row, bucket, amount in outcome.counts:
+            buckets = self._cells[tenant, partition, index, row]
+            buckets[bucket] = buckets.get(bucket, 0) + weight * amount
+
     def record(self, changes: Iterable[Change]) -> "Deltas":
         outcomes, names = self._classifier.outcomes, self._classifier.names
         weights, moved_at, everything = self._weights, self.moved_at, range(len(names))

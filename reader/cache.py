@@ -15,7 +15,7 @@ from truetally.core.lifecycle import Damaged, FallbackReason, Unprovable
 from truetally.core.times import ClusterTime
 from truetally.reader.tails import Tail
 from truetally.reader.update_log import LoggedRange
-from truetally.source.recount import Tally
+from truetally.source.tally import Tally
 from truetally.store.activity import TenantUpdate
 from truetally.store.controls import Controls
 from truetally.store.rows import read_rows

@@ -8,7 +8,8 @@ from truetally.core.deltas import Rows
 from truetally.core.render import Renderer
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Gate
-from truetally.source.recount import LeftOut, Tally, plan_scans, recount
+from truetally.source.recount import plan_scans, recount
+from truetally.source.tally import LeftOut, Tally
 from truetally.store.controls import Controls
 from truetally.store.store import Store
 

@@ -21,7 +21,8 @@ from truetally.reader.cache import CachedTenant, load_rows
 from truetally.reader.live_counts import Closure
 from truetally.reader.tails import Tail
 from truetally.source.ranges import IdList
-from truetally.source.recount import LeftOut, Tally, recount
+from truetally.source.recount import recount
+from truetally.source.tally import LeftOut, Tally
 from truetally.store.store import Store
 from truetally.store.unclassified import read_leads
 

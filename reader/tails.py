@@ -34,6 +34,10 @@ class StreamTail:
         self._logged = logged
         self._known: Activity | Unprovable | None = None
 
+    @property
+    def cursor_id(self) -> object:
+        return self._logged.buffered.cursor_id
+
     async def rows(self, controls: Controls, position: ClusterTime) -> Rows:
         update = (await self.activity(controls, position)).updates.get(controls.tenant)
         return update.rows(controls.hidden) if update else {}

@@ -17,8 +17,8 @@ from truetally.mongo.queries import Document
 from truetally.reader.cache import CachedTenant
 from truetally.reader.live_counts import Closure, LiveCounts
 from truetally.reader.stored_counts import Shared, StoredCounts
-from truetally.reader.tails import Tail
-from truetally.source.recount import LeftOut
+from truetally.reader.tails import StreamTail, Tail
+from truetally.source.tally import LeftOut
 from truetally.store.history import canonical
 from truetally.store.store import Store
 
@@ -63,6 +63,11 @@ class TenantSnapshot:
         self.controls = cached.controls
         self.at = at
         self.has_read_clock = False
+
+    @property
+    def cursor_id(self) -> object:
+        """Of the cursor that proved this time, if one did."""
+        return self._tail.cursor_id if isinstance(self._tail, StreamTail) else None
 
     def changed_at(self, family: str) -> ClusterTime:
         """The last change to a stored family, or with "" to all. `at` where that is unknown."""

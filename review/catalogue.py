@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from truetally.core import Catalogue, Selection, Settings, Tenant, scope_of
+from truetally.review.breakdowns import breakdowns
 from truetally.review.families.annotation import (
     MEMBERSHIP_STAGE_ANNOTATION,
     REVIEWER_ANNOTATION,
@@ -21,6 +22,7 @@ from truetally.review.families.summary import DERIVED_SUMMARY
 from truetally.review.permissions import authorize
 from truetally.review.project import Project
 from truetally.review.recovery import OPERATIONS
+from truetally.review.references import REFERENCES
 
 
 def overview(project: Project) -> Iterator[Selection]:
@@ -42,6 +44,7 @@ CATALOGUE = Catalogue(
         hidden=lambda project: project.hidden_searches,
         deleted=lambda project: project.deleted,
         labels=Project.labels,
+        references=REFERENCES,
     ),
     families=[
         PROJECT_SCREENING,
@@ -55,6 +58,7 @@ CATALOGUE = Catalogue(
         SEARCH_POPULATION,
         DERIVED_SUMMARY,
     ],
+    breakdowns=breakdowns(),
     authorize=authorize,
     flags=("tracking",),
     overview=overview,

@@ -6,7 +6,7 @@ from typing import Any
 
 from bson import Binary
 
-from truetally.core import Tenant
+from truetally.core import StatisticsUnavailable, Tenant, Unclassified
 
 _IN_ENTRIES = ("member_id", "stage_id", "question_id")
 _IN_SETTINGS = frozenset({"_id", "id", "investigator_id", "questions", "system_questions"})
@@ -25,6 +25,19 @@ class Ids:
 
     def in_project(self, document: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self._in_setting(name, value) for name, value in document.items()}
+
+    def in_part(self, value: object) -> object:
+        """The server tells an id from its own spelling, so text that is one spoils a breakdown."""
+        if type(value) is str and self._is_a_spelling(value):
+            raise Unclassified("an id")
+        return self._spell(value)
+
+    def _is_a_spelling(self, text: str) -> bool:
+        try:
+            self._kind.value(text)
+        except StatisticsUnavailable:
+            return False
+        return True
 
     def _in_entry(self, entry: Any) -> Any:
         if type(entry) is not dict:

@@ -7,6 +7,7 @@ from typing import Any
 
 from truetally.core import Catalogue, StatisticsUnavailable, Tenant
 from truetally.core.catalogue import Stages
+from truetally.review.breakdowns import breakdowns
 from truetally.review.catalogue import CATALOGUE, overview
 from truetally.review.ids import Ids
 from truetally.review.project import Project
@@ -52,6 +53,7 @@ def platform_catalogue(
             hidden=hidden,
         ),
         families=list(CATALOGUE.families.values()),
+        breakdowns=breakdowns() if project_id.type is str else breakdowns(ids.in_part),
         authorize=CATALOGUE.authorize,
         flags=CATALOGUE.flags,
         overview=overview,

@@ -11,6 +11,8 @@ from truetally.core import Unclassified
 Study = Mapping[str, Any]
 # By stage, then by member: whether the session is completed.
 Sessions = dict[str, dict[str, bool]]
+# (includes, excludes)
+Tally = tuple[int, int]
 
 VOTE_FIELDS = ("screenings.member_id", "screenings.decision")
 SESSION_FIELDS = (
@@ -48,19 +50,23 @@ def flag(value: object, field: str) -> bool:
     return value is True
 
 
+def checked_decision(value: object) -> str:
+    if type(value) is not str or value not in DECISIONS:
+        raise Unclassified("screenings.decision")
+    return value
+
+
 def votes(study: Study) -> dict[str, Any]:
     """Each member's last decision."""
     decisions = {}
     for vote in entries(study, "screenings"):
         decisions[identifier(vote.get("member_id"), "screenings.member_id")] = vote.get("decision")
     for decision in decisions.values():
-        if type(decision) is not str or decision not in DECISIONS:
-            raise Unclassified("screenings.decision")
+        checked_decision(decision)
     return decisions
 
 
-def tally(decisions: Mapping[str, str]) -> tuple[int, int]:
-    """(includes, excludes)"""
+def tally(decisions: Mapping[str, str]) -> Tally:
     includes = list(decisions.values()).count("include")
     return includes, len(decisions) - includes
 

@@ -26,11 +26,19 @@ def _pruned_object(value: str, tree: Tree) -> Document:
     return {"$cond": [{"$eq": [{"$type": value}, "object"]}, fields, value]}
 
 
-def image_expression(catalogue: Catalogue, fields: Iterable[str]) -> Document:
+def fields_of(catalogue: Catalogue, families: Iterable[str]) -> frozenset[str]:
+    return frozenset(root for name in families for root in catalogue.families[name].tree)
+
+
+def footprint_expression(catalogue: Catalogue, fields: Iterable[str]) -> Document:
     """For a document that has been through the catalogue's stages."""
-    image: Document = {"t": catalogue.tenant.expression}
     whole = already_pruned(catalogue)
-    footprint = {it: pruned(f"${it}", {} if it in whole else catalogue.tree[it]) for it in fields}
+    return {it: pruned(f"${it}", {} if it in whole else catalogue.tree[it]) for it in fields}
+
+
+def image_expression(catalogue: Catalogue, fields: Iterable[str]) -> Document:
+    image: Document = {"t": catalogue.tenant.expression}
+    footprint = footprint_expression(catalogue, fields)
     # Sent twice, a large value would exceed the size of a document.
     if (partition := catalogue.partition) and footprint.get(partition) != f"${partition}":
         image["p"] = f"${partition}"

@@ -16,8 +16,7 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Driver, maybe_await
 from truetally.mongo.queries import SIMPLE, Document, listed, snapshot_at
 from truetally.source.failures import blaming_stages
-from truetally.source.footprints import image_expression, image_parts, tenants_filter
-from truetally.source.recount import fields_of
+from truetally.source.footprints import fields_of, image_expression, image_parts, tenants_filter
 from truetally.source.stages import source_stages
 
 

@@ -1,33 +1,27 @@
-"""Counting from the source. The server groups by footprint, and each is classified once."""
+"""Counting from the source. The server groups footprints, or parts, and each is classified once."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
-from contextlib import aclosing
-from typing import Any, NamedTuple
-from uuid import UUID
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
 
-import bson
 from pymongo.collection import Collection
 
 from truetally.core.catalogue import Catalogue
-from truetally.core.classifier import Classifier, Outcome
-from truetally.core.deltas import Deltas, Rows
-from truetally.core.footprint import CLASSIFIER_CODEC
-from truetally.core.keys import add_buckets, encode_partition, spell
+from truetally.core.family import Unclassified
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Driver, batches, maybe_await
 from truetally.mongo.queries import Document, snapshot_at
 from truetally.source.failures import blaming_stages
-from truetally.source.footprints import image_expression, image_parts, tenant_filter
+from truetally.source.footprints import fields_of, image_expression, tenant_filter
+from truetally.source.parts import PartCounter, breakdowns_for
 from truetally.source.ranges import EVERYTHING, IdList, IdRange
 from truetally.source.stages import source_stages
+from truetally.source.tally import MAX_EXAMPLES, Tally
 
-MAX_EXAMPLES = 10
 _BATCH_SIZE = 2_000
 
-
-def fields_of(catalogue: Catalogue, families: Iterable[str]) -> frozenset[str]:
-    return frozenset(root for name in families for root in catalogue.families[name].tree)
+# A pipeline, and what takes each batch of its groups.
+Scan = tuple[list[Document], Callable[[bytes], None]]
 
 
 def plan_scans(catalogue: Catalogue, groups: Iterable[frozenset[str]]) -> list[frozenset[str]]:
@@ -47,100 +41,6 @@ def plan_scans(catalogue: Catalogue, groups: Iterable[frozenset[str]]) -> list[f
     return scans
 
 
-class LeftOut(NamedTuple):
-    """The unclassified documents of a block. An example has an `id` and the `field` at fault."""
-
-    documents: int
-    examples: list[Document]
-
-
-class _Example(NamedTuple):
-    # As MongoDB sorts ids of the usual types, so that every scan finds the same examples.
-    order: tuple[int, Any]
-    id: str
-    faults: dict[str, str]
-
-
-class Tally:
-    """Some families of one tenant, counted at one time."""
-
-    def __init__(self, catalogue: Catalogue, tenant: str, families: frozenset[str]) -> None:
-        self.families = families
-        self._catalogue = catalogue
-        self._tenant = tenant
-        self._classifier = classifier = Classifier(catalogue, families)
-        # Documents are kept apart by the families that cannot classify them.
-        self._deltas: defaultdict[frozenset[str], Deltas] = defaultdict(lambda: Deltas(classifier))
-        self._faulty: Counter[tuple[frozenset[str], str | None]] = Counter()
-        self._examples: dict[tuple[frozenset[str], str | None], list[_Example]] = {}
-
-    def add_groups(self, batch: bytes) -> None:
-        catalogue = self._catalogue
-        for group in bson.decode_all(batch, CLASSIFIER_CODEC):
-            tenant, partition, fields = image_parts(catalogue, group["_id"])
-            # The server's match also finds an array that holds the id, which names no tenant.
-            if catalogue.tenant.of(tenant) == self._tenant:
-                part = encode_partition(partition) if catalogue.partition else None
-                self._add(part, self._classifier.classify(fields), group["count"], group.get("ids"))
-        # Requests in several threads may share the tally.
-        for deltas in self._deltas.values():
-            deltas.flush()
-
-    def _add(
-        self, partition: str | None, outcomes: Sequence[Outcome], count: int, ids: list[Any] | None
-    ) -> None:
-        names = self._classifier.names
-        faults = {names[n]: it.fault for n, it in enumerate(outcomes) if it.fault is not None}
-        self._deltas[frozenset(faults)].add(self._tenant, partition, outcomes, count)
-        if faults:
-            key = frozenset(faults), partition
-            self._faulty[key] += count
-            examples = self._examples.setdefault(key, [])
-            examples += (_example(self._catalogue, it, faults) for it in ids or ())
-            examples.sort(key=lambda example: example.order)
-            del examples[MAX_EXAMPLES:]
-
-    @property
-    def faults(self) -> int:
-        """The number of documents that some family cannot classify."""
-        return self._faulty.total()
-
-    def all_deltas(self) -> Iterable[Deltas]:
-        return self._deltas.values()
-
-    def visible(self, closure: frozenset[str], hidden: Container[str | None]) -> Rows:
-        """Leaves out the documents that any family of the closure cannot classify."""
-        return self._rows([it for it in self._deltas if it.isdisjoint(closure)], hidden)
-
-    def of_left_out(self, closure: frozenset[str], hidden: Container[str | None]) -> Rows:
-        """What those documents count for in the families that can classify them."""
-        return self._rows([it for it in self._deltas if it & closure], hidden)
-
-    def left_out(self, closure: frozenset[str], hidden: Container[str | None]) -> LeftOut:
-        keys = [key for key in self._faulty if key[0] & closure and key[1] not in hidden]
-        found = [it for key in keys for it in self._examples[key]]
-        examples = [
-            {"id": it.id, "field": it.faults[min(it.faults.keys() & closure)]}
-            for it in sorted(found, key=lambda example: example.order)[:MAX_EXAMPLES]
-        ]
-        return LeftOut(sum(self._faulty[key] for key in keys), examples)
-
-    def _rows(self, faulted: list[frozenset[str]], hidden: Container[str | None]) -> Rows:
-        rows: Rows = {}
-        for names in faulted:
-            for key, buckets in self._deltas[names].visible(self._tenant, hidden).items():
-                add_buckets(rows.setdefault(key, {}), buckets)
-        return rows
-
-
-def _example(catalogue: Catalogue, document_id: object, faults: dict[str, str]) -> _Example:
-    text = spell(document_id)
-    order = (0, document_id) if type(document_id) is int else (1 + (text != document_id), text)
-    # A legacy UUID in the tenant's byte order, as the application would show it.
-    as_uuid = catalogue.tenant.type is UUID and catalogue.tenant.of(document_id)
-    return _Example(order, as_uuid or text, faults)
-
-
 async def recount(
     collection: Collection[Document],
     catalogue: Catalogue,
@@ -151,32 +51,58 @@ async def recount(
     within: IdRange | IdList = EVERYTHING,
     with_ids: bool = False,
 ) -> list[Tally]:
-    """The server groups for the next scan while this one's footprints are classified."""
+    """A tally for each scan, or one for them all. `with_ids` finds unclassified documents' ids."""
 
-    async def grouped(families: frozenset[str]) -> tuple[list[bytes], Any]:
-        fields = fields_of(catalogue, families)
+    def chosen(fields: frozenset[str]) -> list[Document]:
+        return [
+            {"$match": tenant_filter(catalogue, tenant)},
+            *within.stages(),
+            *source_stages(catalogue, fields).stages,
+        ]
+
+    def by_footprint(tally: Tally) -> Scan:
+        fields = fields_of(catalogue, tally.families)
         image = image_expression(catalogue, sorted(fields))
         group: Document = {"_id": image, "count": {"$sum": 1}}
         if with_ids:
             group["ids"] = {"$minN": {"input": "$_id", "n": MAX_EXAMPLES}}
-        pipeline = [
-            {"$match": tenant_filter(catalogue, tenant)},
-            *within.stages(),
-            *source_stages(catalogue, fields).stages,
-            {"$group": group},
-        ]
+        return [*chosen(fields), {"$group": group}], tally.add_groups
+
+    families = frozenset[str]().union(*scans)
+    # Ids are given, or wanted, only where some documents fit no bucket.
+    expects_faults = with_ids or isinstance(within, IdList)
+    if not expects_faults and (breakdowns := breakdowns_for(catalogue, families)):
+        tally = Tally(catalogue, tenant, families)
+        counters = [PartCounter(catalogue, it, tally) for it in breakdowns]
+        by_part = [([*chosen(it.fields), *it.stages()], it.add_groups) for it in counters]
+        with suppress(Unclassified):
+            await _run(collection, catalogue, by_part, at, width=len(by_part))
+            return [tally]
+    tallies = [Tally(catalogue, tenant, it) for it in scans]
+    await _run(collection, catalogue, list(map(by_footprint, tallies)), at, width=1)
+    return tallies
+
+
+async def _run(
+    collection: Collection[Document],
+    catalogue: Catalogue,
+    scans: Sequence[Scan],
+    at: ClusterTime,
+    width: int,
+) -> None:
+    """The server groups for the next `width` scans while this one's groups are classified."""
+
+    async def start(scan: Scan) -> tuple[list[bytes], Any, Callable[[bytes], None]]:
+        pipeline, take = scan
         options = {"allowDiskUse": True, "batchSize": _BATCH_SIZE, **snapshot_at(at)}
         cursor = await maybe_await(collection.aggregate_raw_batches(pipeline, **options))
         # The server starts on a raw cursor only when its first batch is asked for.
-        return await maybe_await(cursor.to_list(1)), cursor
+        return await maybe_await(cursor.to_list(1)), cursor, take
 
-    tallies = [Tally(catalogue, tenant, families) for families in scans]
-    driver, remaining = Driver.of(collection), iter(tallies)
+    driver = Driver.of(collection)
     with blaming_stages(catalogue):
-        async with aclosing(driver.ahead(map(grouped, scans))) as cursors:
-            async for first, cursor in cursors:
-                tally = next(remaining)
-                await driver.compute(tally.add_groups, b"".join(first))
+        async with aclosing(driver.ahead(map(start, scans), width)) as started:
+            async for first, cursor, take in started:
+                await driver.compute(take, b"".join(first))
                 async for [batch] in batches(cursor, 1):
-                    await driver.compute(tally.add_groups, batch)
-    return tallies
+                    await driver.compute(take, batch)

@@ -14,8 +14,14 @@ from truetally.mongo.driver import batches, maybe_await
 from truetally.mongo.ids import key_of
 from truetally.mongo.queries import SIMPLE, Document, listed
 from truetally.source.failures import blaming_stages
-from truetally.source.footprints import image_expression, parse_image, tenant_filter, tenants_filter
-from truetally.source.recount import fields_of, plan_scans
+from truetally.source.footprints import (
+    fields_of,
+    image_expression,
+    parse_image,
+    tenant_filter,
+    tenants_filter,
+)
+from truetally.source.recount import plan_scans
 from truetally.source.stages import source_stages
 
 _DOCUMENTS_FOR_SAMPLES = 2_000

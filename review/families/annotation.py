@@ -28,39 +28,59 @@ from truetally.review.study import (
     SESSION_FIELDS,
     VOTE_FIELDS,
     Study,
+    Tally,
     reservations,
     sessions,
     tally,
     votes,
 )
 
+# By whether a member's session is completed, or None for a reservation alone.
+STATES = {True: "completed", False: "in_progress", None: "reserved"}
+# (members with a session, members with only a reservation)
+Slots = tuple[int, int]
+
+
+def count_profile(screening: Tally, stage: str, working: int, completed: int) -> Count:
+    return Count((*screening, completed, working - completed), row=(stage,))
+
+
+def count_reserved(screening: Tally, stage: str, slots: Slots) -> Count:
+    """Only for a study with a reservation alone. `stage-annotation` has the rest."""
+    return Count((*screening, *slots), row=(stage,))
+
+
+def count_slot(
+    screening: Tally, stage: str, slots: Slots, member: str, completed: bool | None
+) -> Count:
+    return Count((*screening, *slots, STATES[completed]), row=(stage, member))
+
 
 def _count_sessions(study: Study) -> Iterator[Count]:
     candidates, _ = sessions(study)
-    screening = tally(votes(study)) if candidates else ()
+    if not candidates:
+        return
+    screening = tally(votes(study))
     for stage, members in candidates.items():
-        completed = sum(members.values())
-        yield Count((*screening, completed, len(members) - completed), row=(stage,))
+        yield count_profile(screening, stage, len(members), sum(members.values()))
 
 
 def _count_slots(study: Study) -> Iterator[Count]:
-    """Slots are (members with a session, members with only a reservation).
-
-    The stage's row covers just the studies with the second kind; `stage-annotation` has the rest.
-    """
     candidates, _ = sessions(study)
     holders = reservations(study)
-    screening = tally(votes(study)) if candidates or holders else ()
+    if not (candidates or holders):
+        return
+    screening = tally(votes(study))
     for stage in candidates | holders:
         working = candidates.get(stage, {})
         waiting = [member for member in holders.get(stage, ()) if member not in working]
-        slots = (*screening, len(working), len(waiting))
+        slots = len(working), len(waiting)
         if waiting:
-            yield Count(slots, row=(stage,))
+            yield count_reserved(screening, stage, slots)
         for member in waiting:
-            yield Count((*slots, "reserved"), row=(stage, member))
+            yield count_slot(screening, stage, slots, member, None)
         for member, completed in working.items():
-            yield Count((*slots, "completed" if completed else "in_progress"), row=(stage, member))
+            yield count_slot(screening, stage, slots, member, completed)
 
 
 def of_class(context: ProjectContext, study_class: str, stage: Stage, *member: str) -> Counter[Key]:

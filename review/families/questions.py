@@ -25,7 +25,7 @@ def _version(value: object) -> int:
     return value
 
 
-def _count_answers(study: Study) -> Iterator[Count]:
+def count_answers(study: Study) -> Iterator[Count]:
     """Buckets are (field, stage, version), and ("studies",) for the question as a whole.
 
     The row with no key has a bucket for each question, from which system questions are listed.
@@ -120,7 +120,7 @@ def _each_version(context: ProjectContext) -> Scopes:
 QUESTION_ANSWERS = Family(
     "question-answers",
     footprint=ANSWER_FIELDS,
-    classify=_count_answers,
+    classify=count_answers,
     views={
         "stage-question-version:S:Q:V": View(
             _version_answers,

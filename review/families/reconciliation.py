@@ -7,6 +7,7 @@ from typing import Any
 from truetally.core import Count, Family, View
 from truetally.review.families.annotation import (
     STAGE_ANNOTATION,
+    STATES,
     annotated,
     member_progress,
     of_class,
@@ -20,28 +21,37 @@ from truetally.review.families.scopes import (
 from truetally.review.families.screening import PROJECT_SCREENING, class_totals
 from truetally.review.permissions import STAGE_ROWS, STAGE_TOTALS
 from truetally.review.project import Stage
-from truetally.review.study import SESSION_FIELDS, VOTE_FIELDS, Study, sessions, tally, votes
+from truetally.review.study import SESSION_FIELDS, VOTE_FIELDS, Study, Tally, sessions, tally, votes
+
+
+def count_started(screening: Tally, stage: str, completed: bool, finished: int) -> Count:
+    """Buckets are (includes, excludes, state, completed candidate sessions)."""
+    return Count((*screening, STATES[completed], finished), row=(stage,))
+
+
+def count_reconciler(screening: Tally, stage: str, member: str, completed: bool) -> Count:
+    return Count((*screening, STATES[completed], 0), row=(stage, member))
+
+
+def count_candidate(screening: Tally, stage: str, member: str, finished: int) -> Count:
+    """The member annotated a study that may await reconciliation, and may be barred from that."""
+    return Count((*screening, "candidate", finished), row=(stage, member))
 
 
 def _count_reconciliations(study: Study) -> Iterator[Count]:
-    """Buckets are (includes, excludes, state, completed candidate sessions).
-
-    A member's row also has the state "candidate": the member annotated a study that may be
-    waiting for reconciliation, and so may be barred from it.
-    """
     candidates, reconcilers = sessions(study)
-    screening = tally(votes(study)) if candidates or reconcilers else ()
+    if not (candidates or reconcilers):
+        return
+    screening = tally(votes(study))
     for stage, members in reconcilers.items():
         finished = sum(candidates.get(stage, {}).values())
-        state = "completed" if any(members.values()) else "in_progress"
-        yield Count((*screening, state, finished), row=(stage,))
+        yield count_started(screening, stage, any(members.values()), finished)
         for member, completed in members.items():
-            state = "completed" if completed else "in_progress"
-            yield Count((*screening, state, 0), row=(stage, member))
+            yield count_reconciler(screening, stage, member, completed)
     for stage, members in candidates.items():
         if stage not in reconcilers and (finished := sum(members.values())):
             for member in members:
-                yield Count((*screening, "candidate", finished), row=(stage, member))
+                yield count_candidate(screening, stage, member, finished)
 
 
 def _stage_class(

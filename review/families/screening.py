@@ -9,7 +9,11 @@ from truetally.core.keys import Key
 from truetally.review.families.scopes import ProjectContext, each_member, existing, the_project
 from truetally.review.permissions import SCREENING_ROWS, SCREENING_TOTALS
 from truetally.review.project import Project, Stage
-from truetally.review.study import VOTE_FIELDS, Study, tally, votes
+from truetally.review.study import VOTE_FIELDS, Study, Tally, tally, votes
+
+
+def count_vote(screening: Tally, member: str, decision: str) -> Count:
+    return Count((*screening, decision), row=(member,))
 
 
 def _count_study(study: Study) -> Iterator[Count]:
@@ -18,9 +22,9 @@ def _count_study(study: Study) -> Iterator[Count]:
 
 def _count_voters(study: Study) -> Iterator[Count]:
     decisions = votes(study)
-    includes, excludes = tally(decisions)
+    screening = tally(decisions)
     for member, decision in decisions.items():
-        yield Count((includes, excludes, decision), row=(member,))
+        yield count_vote(screening, member, decision)
 
 
 def project_screening(context: ProjectContext) -> dict[str, Any]:

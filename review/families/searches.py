@@ -9,7 +9,7 @@ from truetally.review.permissions import MEMBERSHIP
 from truetally.review.study import Study
 
 
-def _count_study(study: Study) -> Iterator[Count]:
+def count_study(study: Study) -> Iterator[Count]:
     yield Count(())
     search = study.get("search_id")
     # A study that names no search still belongs to the project.
@@ -29,7 +29,7 @@ def _project_population(context: ProjectContext) -> dict[str, int]:
 SEARCH_POPULATION = Family(
     "search-population",
     footprint=["search_id"],
-    classify=_count_study,
+    classify=count_study,
     views={
         "systematic-search:X": View(
             _search_population,
