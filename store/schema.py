@@ -16,6 +16,8 @@ from truetally.store.store import DatabaseStore, Store
 
 WIRE_VERSION_OF_7_0 = 21
 _DAY = 24 * 3600
+# By default an index build waits for every voting member, and so for one that is down.
+COMMIT_QUORUM: Document = {"commitQuorum": "majority"}
 
 # Our collections, without their prefix, and the indexes of each.
 INDEXES: dict[str, list[Document]] = {
@@ -145,11 +147,15 @@ async def initialise(store: Store) -> list[Document]:
     commands = await missing_setup(store)
     with suppress(DuplicateKeyError):
         await maybe_await(store.control.insert_one(installation(store)))
+    if commands:
+        # An index build waits for a majority without limit. With none, this fails in time.
+        stamping = {"$currentDate": {"changed_at": True}}
+        await maybe_await(store.control.update_one({"_id": "installed"}, stamping))
+    concern = {"writeConcern": store.database.write_concern.document}
     for command in commands:
+        quorum = COMMIT_QUORUM if "createIndexes" in command else {}
         try:
-            await maybe_await(
-                store.database.command({**command, "writeConcern": {"w": "majority"}})
-            )
+            await maybe_await(store.database.command({**command, **quorum, **concern}))
         except OperationFailure as error:
             if error.code != Code.NAMESPACE_EXISTS:
                 raise

@@ -69,7 +69,9 @@ def _collection_steps(store: DatabaseStore) -> list[Document]:
         *(_step(database, {"create": name}, Code.NAMESPACE_EXISTS) for name in wanted),
         *(
             _step(
-                database, {"createIndexes": name, "indexes": it}, _INDEX_EXISTS_UNDER_ANOTHER_NAME
+                database,
+                {"createIndexes": name, "indexes": it, **schema.COMMIT_QUORUM},
+                _INDEX_EXISTS_UNDER_ANOTHER_NAME,
             )
             for name, it in wanted.items()
             if it

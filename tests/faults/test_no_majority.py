@@ -34,10 +34,10 @@ def bakery(members):
 
 
 @contextmanager
-def no_majority(members):
+def no_majority(members, stalled=2):
     """Yields a function that makes a call, and fails if that hangs."""
     with ThreadPoolExecutor() as threads, ExitStack() as held:
-        for member in set(members.members) - {members.primary()}:
+        for member in list(set(members.members) - {members.primary()})[:stalled]:
             client = held.enter_context(connect_directly(member))
             held.enter_context(fail_point(client, "stopReplProducer", "alwaysOn"))
         yield lambda call, *arguments: threads.submit(call, *arguments).result(HANG_SECONDS)
@@ -99,3 +99,13 @@ def test_a_hooked_write_ends_within_its_limit_and_its_repeat_counts_once(members
 def test_an_operators_write_ends_too(members, bakery, action):
     with no_majority(members) as call, pytest.raises(TruetallyError, match="majority"):
         call(action, Admin(*impatient(bakery)))
+
+
+def test_an_index_is_added_without_one_member_and_refused_without_two(members, bakery):
+    admin, index = Admin(*impatient(bakery)), bakery.admin.store.prefix + "by_tenant"
+    bakery.orders.drop_index(index)
+    with no_majority(members) as call, pytest.raises(TruetallyError, match="majority"):
+        call(admin.init)
+    with no_majority(members, stalled=1) as call:
+        call(bakery.admin.init)
+    assert index in bakery.orders.index_information()
