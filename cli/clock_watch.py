@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from truetally.core.fingerprint import origins_of_constants
+
 # Every way to read the time ends in one of these calls, Django's and Arrow's too.
 _CLOCKS = frozenset(
     {"time.time", "time.time_ns", "time.clock_gettime", "time.clock_gettime_ns"}
@@ -20,6 +22,16 @@ _CLOCKS_BY_DEFAULT = {
     "time.asctime": 0,
     "time.strftime": 1,
 }
+
+# How the same calls end in source code, with Django's `localdate`.
+_CLOCK_ATTRIBUTES = {"now", "utcnow", "today", "localdate", "time_ns"}
+
+
+def clock_reads_at_import(code: object) -> Iterator[str]:
+    """The constants that the code reads, and that were made from the time."""
+    for constant, chains in origins_of_constants(code):
+        if any(it == ("time", "time") or _CLOCK_ATTRIBUTES.intersection(it[1:]) for it in chains):
+            yield constant
 
 
 @contextmanager

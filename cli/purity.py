@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import bson
 
-from truetally.cli.clock_watch import clock_reads
+from truetally.cli.clock_watch import clock_reads, clock_reads_at_import
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import run_classifier
 from truetally.core.errors import StatisticsUnavailable
@@ -35,6 +35,7 @@ def check_purity(
     selections: Sequence[Selection],
 ) -> Findings:
     """Raises AssertionError for the first classifier or view that is not pure."""
+    _check_constants(catalogue)
     rows: defaultdict[str, Rows] = defaultdict(lambda: defaultdict(dict))
     for sample in samples:
         own = rows[_tenant_of(catalogue, sample)]
@@ -47,6 +48,13 @@ def check_purity(
         parsed = _checked_settings(catalogue, tenant, documents.get(tenant))
         timed.update(_check_views(catalogue, parsed, rows[tenant], selections))
     return Findings(sorted(rows), timed)
+
+
+def _check_constants(catalogue: Catalogue) -> None:
+    views = [(it.view.render, it.view.scopes) for it in catalogue.metrics.values()]
+    classifiers = [catalogue.convert, *(it.classify for it in catalogue.stored)]
+    for constant in clock_reads_at_import([views, classifiers, catalogue.settings]):
+        raise _reads_the_clock("A constant", constant)
 
 
 def _tenant_of(catalogue: Catalogue, sample: Document) -> str:
@@ -117,7 +125,11 @@ def _without_clocks(culprit: str) -> Iterator[None]:
     with clock_reads() as reads:
         yield
     if reads:
-        raise AssertionError(
-            f"{culprit} reads the clock, so its answers would go stale: {reads[0]}. "
-            "Keep dates in the buckets, and compare them with `context.now` in a view."
-        )
+        raise _reads_the_clock(culprit, reads[0])
+
+
+def _reads_the_clock(culprit: str, place: str) -> AssertionError:
+    return AssertionError(
+        f"{culprit} reads the clock, so its answers would go stale: {place}. "
+        "Keep dates in the buckets, and compare them with `context.now` in a view."
+    )

@@ -19,6 +19,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import date
 from functools import cache, partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -52,6 +53,15 @@ class Fingerprints:
         return digest(ascii((facts, sorted(found))).encode())
 
 
+def origins_of_constants(code: object) -> Iterator[tuple[str, set[Chain]]]:
+    """Each module's constant that the code reads, and all the names that were read to make it."""
+    walk = _Walk(code, cache(_read_source), sys.modules.get)
+    walk.facts()
+    for namespace, name in walk.constants:
+        making = _Walk(code, cache(_read_source), sys.modules.get)
+        yield f"{name} in {namespace.get('__file__')}", making.origin(namespace, name)
+
+
 def _read_source(file: str) -> Source | None:
     linecache.checkcache(file)
     return parse("".join(linecache.getlines(file)))
@@ -80,11 +90,24 @@ class _Walk:
         self._done: set[object] = set()
         self._strings: set[str] = set()
         self._reads_environment = False
+        self._chains: set[Chain] = set()
+        # The places of the plain values that were read from a module.
+        self.constants: list[tuple[Globals, str]] = []
+
+    def origin(self, namespace: Globals, name: str) -> set[Chain]:
+        self.constants.append((namespace, name))
+        while self.constants:
+            self._follow_origin(*self.constants.pop())
+            self._take_steps()
+        return self._chains
+
+    def _take_steps(self) -> None:
+        while self._steps:
+            self._steps.pop()()
 
     def facts(self) -> set[tuple[str, ...]]:
         self._record(("classify",), self._classifier)
-        while self._steps:
-            self._steps.pop()()
+        self._take_steps()
         if self._reads_environment:
             # A variable's name may be passed through helpers, so any string could be one.
             for name in self._strings.intersection(os.environ):
@@ -184,6 +207,7 @@ class _Walk:
 
     def _follow_reads(self, place: str, namespace: Globals, reads: Reads) -> None:
         self._strings |= reads.strings
+        self._chains |= reads.chains
         if _READS_LOCAL_TIME & reads.attributes.union(chain[0] for chain in reads.chains):
             self._facts.add(("time zone", str(time.timezone), str(time.altzone)))
         for chain in reads.chains:
@@ -234,6 +258,8 @@ class _Walk:
                 value = _attribute(value, name)
             else:
                 break
+        if home and isinstance(value, date | int | float | str):
+            self.constants.append(home)
         if (value is _MISSING or not self._record(place, value)) and home:
             self._follow_origin(*home)
 

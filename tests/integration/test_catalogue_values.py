@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID, uuid4
 
@@ -167,6 +167,16 @@ def test_a_scope_argument_that_the_permission_rule_cannot_read_is_refused(databa
 SAMPLES = [{"shop": "a", "v": datetime(2026, 3, day)} for day in (1, 2)]
 
 
+def days_ago(days):
+    return datetime.now() - timedelta(days)
+
+
+IMPORTED_AT = time.time()
+LAST_MONTH = days_ago(30)
+LAST_YEAR = LAST_MONTH - timedelta(335)
+OPENED = datetime(2020, 1, 1)
+
+
 def overdue(now):
     def view(context):
         moment = now(context)
@@ -185,8 +195,13 @@ def overdue(now):
         catalogue(overdue(lambda context: datetime(*time.gmtime()[:6]))),
         catalogue(classify=lambda it: [Count((it["v"].date() < date.today(),))]),
         catalogue(settings=Settings("shops", lambda it: datetime.now())),
+        catalogue(overdue(lambda context: datetime.fromtimestamp(IMPORTED_AT))),
+        catalogue(classify=lambda it: [Count((it["v"] < LAST_YEAR,))]),
     ],
-    ids=["now", "now in UTC", "time", "gmtime", "in a classifier", "in the settings"],
+    ids=[
+        *("now", "now in UTC", "time", "gmtime", "in a classifier", "in the settings"),
+        *("at import", "at import, through a function and another constant"),
+    ],
 )
 def test_the_test_helper_catches_every_other_clock(server_uri, declared):
     with pytest.raises(
@@ -197,7 +212,7 @@ def test_the_test_helper_catches_every_other_clock(server_uri, declared):
 
 def test_the_test_helper_passes_a_view_that_reads_the_contexts_clock(server_uri):
     def view(context):
-        return {"at": context.now, "epoch": time.gmtime(0).tm_year}
+        return {"at": context.now, "epoch": time.gmtime(0).tm_year, "opened": OPENED}
 
     assert check_catalogue(catalogue(view), SAMPLES, uri=server_uri) is None
 
