@@ -38,6 +38,7 @@ class Advice(NamedTuple):
     can_be_served: bool
     by: tuple[str, ...] = ()
     reason: str | None = None  # why not; if it can, why only some calls can
+    labels: tuple[str, ...] = ()  # it can only if each has one value in a group
 
 
 def gather(queries: Iterable[SlowQuery]) -> list[QueryShape]:
@@ -62,7 +63,9 @@ def advise(shape: QueryShape) -> Advice:
     except (InvalidPipeline, UnsupportedPipeline) as error:
         return Advice(False, reason=str(error))
     outcomes = (match(definition, sample) for sample in shape.samples)
-    return Advice(True, by, next((it.reason for it in outcomes if isinstance(it, Mismatch)), None))
+    reason = next((it.reason for it in outcomes if isinstance(it, Mismatch)), None)
+    labels = tuple(label for branch in definition.shape.branches for label in branch.labels)
+    return Advice(True, by, reason, labels)
 
 
 def _varying_fields(definition: Definition, samples: Iterable[Pipeline]) -> tuple[str, ...]:

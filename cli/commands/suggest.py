@@ -99,6 +99,7 @@ def _suggestion(shape: QueryShape, reader: Reader | None, taken_names: set[str])
         "can_be_served": advice.can_be_served,
         "reason": None if existing else advice.reason,
         "rollup": existing,
+        "must_agree": list(advice.labels),
         "command": _command(shape, advice.by, taken_names) if is_needed else None,
     }
 
@@ -126,6 +127,8 @@ def _print(shown: Sequence[Document], total: int) -> None:
             only = f", for calls with these constants only. {it['reason']}" if it["reason"] else ":"
             say(f"   A rollup can serve it{only}")
             say(f"   {it['command']}")
+            for name in it["must_agree"]:
+                say(f"   That needs {name!r} to have one value in each group. If not, add a $sort.")
         else:
             say(f"   No rollup can serve it. {it['reason']}")
             say(f"   {format_pipeline(it['pipeline'])}")

@@ -36,7 +36,7 @@ def test_calls_with_other_values_and_endings_are_one_shape_and_the_costliest_lea
     )
     assert (first.calls, first.milliseconds, second.calls, second.milliseconds) == (2, 300, 1, 250)
     assert first.example[0] == {"$match": {"placed": {"$gte": datetime(2026, 3, 2)}}}
-    assert advise(first) == (True, (), None)
+    assert advise(first) == (True, (), None, ())
 
 
 def test_a_count_command_is_the_pipeline_of_count_documents():
@@ -53,8 +53,8 @@ def test_a_threshold_becomes_a_dimension_only_if_the_calls_change_it():
     def calls(*ages):
         return [entry([{"$match": {"age": {"$gt": age}}}, BY_STATE]) for age in ages]
 
-    assert advise(*shapes_of(*calls(18, 18))) == (True, (), None)
-    assert advise(*shapes_of(*calls(18, 21))) == (True, ("age",), None)
+    assert advise(*shapes_of(*calls(18, 18))) == (True, (), None, ())
+    assert advise(*shapes_of(*calls(18, 21))) == (True, ("age",), None, ())
 
 
 def test_a_constant_that_changes_in_the_grouping_is_pointed_out():
@@ -116,3 +116,9 @@ def test_an_entry_that_cannot_be_used_is_left_out_and_counted(line, omission):
 def test_what_is_no_log_is_refused(lines, message):
     with pytest.raises(UnreadableFile, match=message):
         shapes_of(*lines)
+
+
+def test_an_unsorted_first_is_offered_with_its_condition():
+    group = {"$group": {"_id": "$sku", "name": {"$first": "$name"}}}
+    unsorted, ordered = shapes_of(entry([group], 2), entry([{"$sort": {"at": 1}}, group], 1))
+    assert (advise(unsorted).labels, advise(ordered).labels) == (("name",), ())
