@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,7 @@ from pymongo.errors import PyMongoError
 from tests.support import generate, servers
 from tests.support.accidents import Cancelled, Interrupted, interrupted_at
 from tests.support.world import eventually
+from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.mongo.connection import connect
 from truetally.review import CATALOGUE
 from truetally.store.config import Config
@@ -146,6 +147,18 @@ class Worker:
         with interrupted_at(step, kind) as hit:
             yield
         self.counts["accidents", f"interrupted {name}"] += len(hit)
+
+
+class PacedChecker(Worker):
+    """Checks an answer, and then pauses, for as long as the run lasts."""
+
+    pause_seconds: float
+
+    def run(self):
+        for _ in self.board.turns("reads", keeps_step=False):
+            with suppress(StatisticsBundleSnapshotUnavailable):
+                self.check()
+            time.sleep(self.pause_seconds)
 
 
 def patiently(fetch):

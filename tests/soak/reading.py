@@ -1,7 +1,6 @@
 """The reading process. Each answer is compared with the oracle at the answer's own snapshot."""
 
 import threading
-import time
 import warnings
 from contextlib import ExitStack, suppress
 from functools import lru_cache
@@ -11,7 +10,7 @@ from bson import Timestamp
 from cachetools import LRUCache, cached
 from pymongo import MongoClient
 
-from tests.soak.plan import PROJECTS, Worker, patiently, run_workers
+from tests.soak.plan import PROJECTS, PacedChecker, Worker, patiently, run_workers
 from tests.soak.study_rollups import RollupChecker
 from tests.support import bakery, oracle
 from tests.support.accidents import forked
@@ -29,7 +28,6 @@ _FORCED_LIVE = 0.01
 _INTERRUPTED = 0.005
 _READS_PER_CHILD = 5
 _FORK_SECONDS = 3
-_BAKERY_SECONDS = 0.1
 
 
 # A snapshot never changes, so answers that share one share the fetch.
@@ -144,20 +142,16 @@ class Forker(Checker):
         assert not self.failures, self.failures
 
 
-class BakeryChecker(Worker):
+class BakeryChecker(PacedChecker):
     """Reads the second catalogue in one edition, whichever the leading projector has."""
+
+    pause_seconds = 0.1
 
     def __init__(self, board, edition, reader, witness):
         super().__init__(board, f"bakery {edition}")
         self._edition, self._reader, self._orders = edition, reader, witness.orders
 
-    def run(self):
-        for _ in self.board.turns("reads", keeps_step=False):
-            with suppress(StatisticsBundleSnapshotUnavailable):
-                self._check()
-            time.sleep(_BAKERY_SECONDS)
-
-    def _check(self):
+    def check(self):
         acknowledged = self.board.acknowledged.value
         bundle = self._reader.query("a", bakery.SIZES, caller=SYSTEM)
         orders = patiently(lambda: read_at(self._orders, {}, bundle.as_of))

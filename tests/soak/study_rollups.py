@@ -1,11 +1,7 @@
 """Rollups of the soak's studies. They share the catalogues' projector, stream and reader."""
 
-import time
-from contextlib import suppress
-
-from tests.soak.plan import PROJECTS, Worker, patiently
+from tests.soak.plan import PROJECTS, PacedChecker, patiently
 from tests.support.rollups import oracle
-from truetally.core.errors import StatisticsBundleSnapshotUnavailable
 from truetally.core.times import parse_time
 
 _OWNER = {"from": "projects", "localField": "project_id", "foreignField": "_id", "as": "project"}
@@ -23,7 +19,6 @@ ROLLUPS = {
         {"$group": {"_id": "$project.screening.min_votes", "n": {"$sum": 1}}},
     ],
 }
-_PAUSE_SECONDS = 0.03
 
 
 def create_rollups(admin):
@@ -37,18 +32,14 @@ def unsound_rollups(admin):
             yield f"The rollup {name} ended with {found}."
 
 
-class RollupChecker(Worker):
+class RollupChecker(PacedChecker):
+    pause_seconds = 0.03
+
     def __init__(self, board, reader, witness):
         super().__init__(board, "rollups")
         self._reader, self._witness = reader, witness
 
-    def run(self):
-        for _ in self.board.turns("reads", keeps_step=False):
-            with suppress(StatisticsBundleSnapshotUnavailable):
-                self._check()
-            time.sleep(_PAUSE_SECONDS)
-
-    def _check(self):
+    def check(self):
         chosen = {"project_id": {"$in": self.rng.sample(PROJECTS, self.rng.randint(1, 3))}}
         pipeline = [{"$match": chosen}, *self.rng.choice(list(ROLLUPS.values()))]
         acknowledged = self.board.acknowledged.value

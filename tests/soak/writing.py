@@ -1,12 +1,13 @@
 """The writing process: hooked and raw writers, and the rarer work of an operator."""
 
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import orjson
-from pymongo import WriteConcern
+from pymongo import WriteConcern, monitoring
 from pymongo.errors import PyMongoError
 
 from tests.soak.plan import ORDERS, PROJECTS, STUDIES, Worker, run_workers
@@ -22,6 +23,34 @@ _VISITORS = 2
 _INTERRUPTED = 0.05
 _MAJORITY = WriteConcern("majority")
 _PATIENCE_SECONDS = 180
+
+
+class _Sent(monitoring.CommandListener):
+    """Notices a write or a commit that was sent again.
+
+    The reply to a repeat has the member's latest time, which a majority may yet lack.
+    """
+
+    def __init__(self):
+        self._thread = threading.local()
+
+    def started(self, event):
+        command = event.command
+        sent = event.command_name, command.get("lsid"), command.get("txnNumber")
+        self._thread.is_repeat = sent == getattr(self._thread, "sent", None)
+        self._thread.sent = sent
+
+    def succeeded(self, event):
+        pass
+
+    def failed(self, event):
+        pass
+
+    def time_of(self, session):
+        return None if self._thread.is_repeat else session.operation_time
+
+
+_SENT = _Sent()
 
 
 class Writer(Worker):
@@ -125,7 +154,7 @@ class Writer(Worker):
                 is_acknowledged = False
             else:
                 is_acknowledged = True
-                self.board.note_write(self._committed_by(session))
+                self.board.note_write(_SENT.time_of(session))
         for key in keys:
             self._expect(key, int(is_acknowledged), 1)
         return is_acknowledged
@@ -140,7 +169,7 @@ class Writer(Worker):
                 with self._database.client.start_session() as session:
                     receipt = write(*arguments, operation=operation, session=session)
                     # A repeat's reply does not carry the time of the first commit.
-                    self.board.note_write(None if receipt.replayed else self._committed_by(session))
+                    self.board.note_write(None if receipt.replayed else _SENT.time_of(session))
                     return
             except (PyMongoError, TruetallyError) as error:
                 is_passing = isinstance(error, PyMongoError | CommitUnknown)
@@ -148,16 +177,6 @@ class Writer(Worker):
                 if not is_passing or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
-
-    def _committed_by(self, session):
-        """A repeated commit's reply has the member's latest time, which a majority may yet lack."""
-        try:
-            majority = self._database.command("hello")["lastWrite"]["majorityOpTime"]["ts"]
-        except KeyError:  # a router, or a member that has only just started
-            return session.operation_time
-        except PyMongoError:
-            return None
-        return min(session.operation_time, majority)
 
     def _expect(self, key, least, most):
         before = self.expected.get((key, self.name), (0, 0))
@@ -228,6 +247,7 @@ class Operator(Worker):
 
 
 def write(board):
+    monitoring.register(_SENT)
     parts = board.parts()
     with parts[0].client:
         writers = [Writer(board, f"writer{n}", parts) for n in range(_WRITERS)]
