@@ -4,7 +4,7 @@ import asyncio
 import random
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -67,6 +67,18 @@ async def _per_second(port: int, seconds: float, write: Any = None, query: bytes
     return answers / (time.perf_counter() - started)
 
 
+def _rates(
+    bench: Bench, queries: dict[int, bytes], write: Callable[[], None] | None = None
+) -> list[float]:
+    """The median requests a second at each port. The servers take turns."""
+    span = max(0.2, 2 * bench.scale)
+    rounds = [
+        [uvloop.run(_per_second(port, span, write, query)) for port, query in queries.items()]
+        for _ in range(5)
+    ]
+    return [statistics.median(it) for it in zip(*rounds, strict=True)]
+
+
 def requests(bench: Bench) -> Iterator[Result]:
     rng, their_port = random.Random(6), free_port()
     with _served(bench, bench.size(10_000)) as (database, studies, port, _):
@@ -88,12 +100,7 @@ def requests(bench: Bench) -> Iterator[Result]:
                 ", 20 writes a second": lambda: data.raw_vote(database, rng, "p", studies),
             }
             for label, write in loads.items():
-                span = max(0.2, 2 * bench.scale)
-                rates = [
-                    [uvloop.run(_per_second(it, span, write)) for it in (port, their_port)]
-                    for _ in range(5)
-                ]
-                ours, theirs = map(statistics.median, zip(*rates, strict=True))
+                ours, theirs = _rates(bench, {port: _QUERY, their_port: _QUERY}, write)
                 yield Result(
                     f"Sidecar, {_CONNECTIONS} connections{label}",
                     ours,
@@ -111,12 +118,8 @@ def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_por
     Admin(database).create_rollup("days", "orders", month, on_warning=len)
     answer = {"read_source": "Materialized", "documents": list(database.orders.aggregate(month))}
     database.bundles.replace_one({"_id": "p"}, answer)
-    sides = (port, request("POST", "/api/rollups/days/query", b"{}")), (their_port, _QUERY)
-    span = max(0.2, 2 * bench.scale)
-    rates = [
-        [uvloop.run(_per_second(at, span, query=query)) for at, query in sides] for _ in range(5)
-    ]
-    ours, theirs = map(statistics.median, zip(*rates, strict=True))
+    query = request("POST", "/api/rollups/days/query", b"{}")
+    ours, theirs = _rates(bench, {port: query, their_port: _QUERY})
     work = f"Sidecar, {_CONNECTIONS} connections, a rollup's 30 days"
     return Result(work, ours, "requests/s", _PRECOMPUTED, theirs, target=3)
 

@@ -226,7 +226,7 @@ class Folder:
             self._term.transact(partial(commit, partial(projection.invalidate, cause), None))
         now, write = projection.begin(cause)
         # On shards, a count at that time could miss a transaction that is still prepared.
-        while run_sync(store.topology()).is_sharded and not take_window(self._term, []):
+        while not take_window(self._term, []):
             self._term.check()
         self._term.transact(partial(commit, write, now))
         projection.committed(None)

@@ -173,7 +173,10 @@ class _Reconcile:
             self._begin(controls, list(resumed.versions))
             comparisons = self._in_ranges(resumed)
         elif claimed or checked:
-            (_fold_to if checked else fold_for_backfill)(self._leader, now)
+            if checked:
+                _fold_to(self._leader, now)
+            else:
+                fold_for_backfill(self._leader, now)
             if controls.lifecycle(claimed) is Lifecycle.INCOMPATIBLE:
                 # The classifier may have changed its behaviour while this process ran.
                 self._leader.transact(lambda it: run_sync(rebuild_differing(self._store, it)))

@@ -120,7 +120,8 @@ def _time(text: str) -> ClusterTime:
 def _event_tokens(store: Store, at: ClusterTime) -> Iterator[str]:
     """Those of this database's events at one time."""
     deadline = time.monotonic() + _CHECK_SECONDS
-    is_sharded = run_sync(store.topology()).is_sharded
+    # Through a router, some shard may still hold events of the token's own time.
+    end = at + 1 if run_sync(store.topology()).is_sharded else at
     with store.database.watch(
         _IDS,
         start_at_operation_time=to_timestamp(at),
@@ -132,8 +133,7 @@ def _event_tokens(store: Store, at: ClusterTime) -> Iterator[str]:
             reached = token_time(stream.resume_token) if stream.resume_token else 0
             if event and token_time(event["_id"]) == at:
                 yield event["_id"]["_data"]
-            # Through a router, some shard may still hold events of the token's own time.
-            elif reached >= at + is_sharded:
+            elif reached >= end:
                 return
 
 

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 
 from pymongo.errors import OperationFailure
@@ -86,23 +85,17 @@ class Hub:
         last_id = parse_id(after)
         catalogue = self._store.catalogue
         while True:
-            cursor_id = await self._cursor_id()
             snapshot = await self._tenants.current(tenant)
             now = News(snapshot.at, snapshot.controls, {})
             missed = {} if last_id is None else changes.missed(catalogue, snapshot, last_id)
             listen = partial(_Listener, catalogue, caller, now._replace(changes=missed))
-            if subscription := self._poller.join(_Tenant(now, cursor_id), listen, last_id):
+            # A restore may come before the first look, which must then find this cursor gone.
+            topic = _Tenant(now, snapshot.cursor_id)
+            if subscription := self._poller.join(topic, listen, last_id):
                 return subscription
 
     async def close(self) -> None:
         await self._poller.close()
-
-    async def _cursor_id(self) -> object:
-        """A restore may come before the first look, which must then find this cursor gone."""
-        with suppress(Unprovable):
-            if self._tenants.uses_stream:
-                return (await self._tenants.catch_up()).buffered.cursor_id
-        return None
 
     async def _look(self, topics: list[_Tenant]) -> float:
         """Returns how long to pause."""

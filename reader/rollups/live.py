@@ -7,17 +7,16 @@ from pymongo.read_concern import ReadConcern
 
 from truetally.core import errors
 from truetally.core.times import ClusterTime
-from truetally.mongo.failures import Code, is_denied, is_no_collection
+from truetally.mongo.failures import Code, is_denied, is_no_collection, is_snapshot_lost
 from truetally.mongo.queries import listed
 from truetally.rollup.pipelines import other_sources
 from truetally.source.rollups.reads import SERVER_CODES, options_at
 from truetally.store.store import DatabaseStore
 
-# InvalidOptions and SnapshotUnavailable: stages such as $indexStats, and capped collections. And
-# a pipeline may take longer than the server keeps a snapshot.
-_NO_SNAPSHOT_CODES = {72, 246, Code.SNAPSHOT_TOO_OLD}
+# Stages such as $indexStats, capped collections, and a pipeline that outlasts its snapshot.
+_NO_SNAPSHOT_CODES = {Code.INVALID_OPTIONS, Code.SNAPSHOT_UNAVAILABLE, Code.SNAPSHOT_TOO_OLD}
 # The network, an election, a lock, a killed plan or cursor, a moved chunk.
-_PASSING_CODES = {6, 7, 24, 43, 63, 89, 91, 133, 134, 150, 175, 189, 202, 237, 246, 262, 9001}
+_PASSING_CODES = {6, 7, 24, 43, 63, 89, 91, 133, 134, 150, 175, 189, 202, 237, 262, 9001}
 
 
 class InvalidPipeline(errors.InvalidPipeline, OperationFailure):
@@ -29,8 +28,10 @@ class InvalidPipeline(errors.InvalidPipeline, OperationFailure):
 
 def is_rejection(error: OperationFailure) -> bool:
     """MongoDB would refuse the same pipeline again."""
-    passing = {*_PASSING_CODES, *SERVER_CODES, Code.SNAPSHOT_TOO_OLD, Code.STALE_CHUNK_HISTORY}
-    return error.code not in passing and not is_denied(error) and not error.timeout
+    passing = {*_PASSING_CODES, *SERVER_CODES, Code.SNAPSHOT_UNAVAILABLE}
+    return not (
+        error.code in passing or is_snapshot_lost(error) or is_denied(error) or error.timeout
+    )
 
 
 def rejection(error: OperationFailure) -> InvalidPipeline:

@@ -13,6 +13,7 @@ from tests.support.bakery import SIZES, bakery_on
 from tests.support.world import eventually
 from truetally.projector import Projector
 from truetally.reader import SYSTEM, AsyncReader, Reader
+from truetally.reader.notifications.hub import Hub
 
 slow = pytest.mark.slow
 
@@ -90,6 +91,26 @@ def test_a_running_projector_and_subscriber_carry_on_from_the_restored_data(
     bakery.await_stored()
     is_folded(acknowledged)
     assert bakery.admin.audit("a")["families"]["sizes"]["result"] == "InParity"
+
+
+def test_a_subscriber_hears_of_a_restore_that_comes_before_its_first_look(
+    deployment, bakery, monkeypatch
+):
+    look, is_restored = Hub._look, threading.Event()
+
+    async def look_late(hub, topics):
+        is_restored.wait()
+        return await look(hub, topics)
+
+    monkeypatch.setattr(Hub, "_look", look_late)
+    try:
+        with servers.restored_afterwards(deployment):
+            bakery.orders.delete_many({})
+            heard = bakery.exits.enter_context(bakery.reader.notifications("a", caller=SYSTEM))
+        assert count(bakery) == 10
+    finally:
+        is_restored.set()
+    assert heard.get(30)
 
 
 class HeldFold(monitoring.CommandListener):

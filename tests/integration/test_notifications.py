@@ -92,7 +92,11 @@ def test_a_member_hears_only_of_what_they_may_read_and_nothing_once_removed(worl
     assert {"project-screening", "derived-summary"} <= names(heard(owner)) - audible
     world.raw_vote("p1-1")
     world.projects.update_one({"_id": "p1"}, {"$pull": {"members": {"id": "m2"}}})
-    eventually(lambda: "project" in names(heard(owner)))
+    # On shards the two writes can be told a whole poll apart.
+    heard_of = names(heard(owner))
+    if world.database.client.is_mongos and "project" not in heard_of:
+        heard_of = names(heard(owner))
+    assert "project" in heard_of
     assert list(member) == []
     edit(world, deleted_at=datetime.now(UTC))
     assert list(owner) == []

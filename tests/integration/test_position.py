@@ -48,6 +48,12 @@ def checked_writes(world, hooked):
     assert next(rounds) > 1
 
 
+def place(world, shown):
+    """Only on shards may a position have a time alone."""
+    assert shown["token"] or world.database.client.is_mongos
+    return shown["token"] or shown["time"]
+
+
 def test_show_and_verify_report_the_stored_position(world):
     assert world.cli_json("token", "show")["time"] is None
     assert world.cli_json("token", "verify", exit_code=1)["cause"] == "no-position"
@@ -55,7 +61,7 @@ def test_show_and_verify_report_the_stored_position(world):
     shown, stored = world.cli_json("token", "show"), world.position()
     assert shown["time"] == f"{stored.time:010d}.{stored.inc:010d}"
     assert shown["age_seconds"] >= 0
-    assert (shown["token"] or shown["time"]) in world.cli("token", "show").stdout
+    assert place(world, shown) in world.cli("token", "show").stdout
     assert world.cli_json("token", "verify")["resumable"]
 
 
@@ -78,7 +84,7 @@ def test_no_move_yields_a_wrong_count_under_writes(make_world, writers, daemon):
     with world.projector() if daemon else nullcontext():
         with checked_writes(world, hooked=writers == "declared"):
             hooked_vote(world, "p1-0")
-            for target in (world.now(), early["token"] or early["time"], None):
+            for target in (world.now(), place(world, early), None):
                 move = ("set", target) if target else ("reset",)
                 assert world.cli_json("token", *move, "--yes")["lifecycles"]["Fresh"] == 1
         families = world.cli_json("audit", "p1")["families"]

@@ -250,6 +250,8 @@ def test_a_view_in_place_of_the_source_is_answered_live(shop):
     assert (other, other.rollup) == ([{"n": 2}], "other")
     answer = shop.reader.aggregate("orders", sales())
     assert answer == list(shop.orders.aggregate(sales())) and "is a view" in answer.detail
+    if not shop.database.client.is_mongos:  # a router gives a view no snapshot
+        shop.ask(sales(), "Stale")
 
 
 def test_a_drop_under_a_running_daemon_is_not_taken_for_damage(shop, monkeypatch, caplog):

@@ -1,9 +1,9 @@
 """Rollups of one collection share the fold's reads, but not their troubles."""
 
 import pytest
-from pymongo import MongoClient, monitoring
 
 from tests.support.rollups.shop import CONFIG, Shop
+from tests.support.tools import Tap
 from truetally.store.config import Config
 
 EXAMPLES = {
@@ -11,20 +11,6 @@ EXAMPLES = {
     "codes": [{"$group": {"_id": None, "codes": {"$sum": {"$toInt": "$code"}}}}],
     "prices": [{"$group": {"_id": "$cents", "orders": {"$sum": 1}}}],
 }
-
-
-class Reads(monitoring.CommandListener):
-    def __init__(self):
-        self.count = 0
-
-    def started(self, event):
-        self.count += event.command.get("aggregate") == "orders"
-
-    def succeeded(self, event):
-        pass
-
-    def failed(self, event):
-        pass
 
 
 def create_all(shop):
@@ -38,20 +24,19 @@ def starts(shop):
     return {it.name: it.starts for it in shop.reader.rollups()}
 
 
-def test_the_changed_documents_are_read_once_at_each_snapshot(uri):
-    reads = Reads()
-    with MongoClient(uri, event_listeners=[reads]) as client:
-        if client.is_mongos:
-            pytest.skip("each shard groups its own documents for each rollup")
-        shop = Shop(client.get_default_database(), CONFIG)
-        with shop.reader:
-            create_all(shop)
-            shop.orders.update_one({"_id": 3}, {"$set": {"cents": 7, "code": "5"}})
-            reads.count = 0
-            shop.fold()
-            assert reads.count == 2
-            for example in EXAMPLES.values():
-                shop.ask(example)
+def test_the_changed_documents_are_read_once_at_each_snapshot(world):
+    if world.database.client.is_mongos:
+        pytest.skip("each shard groups its own documents for each rollup")
+    tap = Tap(world)
+    shop = Shop(tap.parts[0], CONFIG)
+    with shop.reader:
+        create_all(shop)
+        shop.orders.update_one({"_id": 3}, {"$set": {"cents": 7, "code": "5"}})
+        tap.commands.clear()
+        shop.fold()
+        assert tap.count("aggregate", shop.orders) == 2
+        for example in EXAMPLES.values():
+            shop.ask(example)
 
 
 def test_a_document_that_one_cannot_count_is_counted_by_the_others(shop):
