@@ -47,7 +47,8 @@ class Sidecar:
         self._database = connect_async(uri).with_options(codec_options=CODEC)
         self._reader = SidecarReader(self._database, catalogue, config)
         self._streams = Streams()
-        self._app: ASGIApp = Gate(self._routes(catalogue, settings), self._reader, tokens)
+        api = self._routes(catalogue, settings)
+        self._app: ASGIApp = Gate(api, self._reader, tokens, settings.compare_live)
         if settings.cors_origins:
             self._app = CORSMiddleware(
                 self._app,

@@ -3,8 +3,10 @@
 import codecs
 import csv
 import io
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -66,6 +68,18 @@ def test_a_write_is_in_the_next_answer(shop):
     for count in (1, 2):
         shop.database.orders.insert_one(order("fresh"))
         assert revenue(ask(shop, headers=holder("fresh"))) == 10 * count
+
+
+def test_requests_that_wait_together_get_their_own_shop_and_their_own_write(shop):
+    def write_and_read(shop_id):
+        shop.database.orders.insert_one(order(shop_id))
+        written = partial(shop.database.orders.count_documents, {"shop": shop_id})
+        least, seen = written(), revenue(ask(shop, headers=holder(shop_id)))
+        assert 10 * least <= seen <= 10 * written()
+
+    shop.database.orders.insert_many(order("large") for _ in range(200))
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(write_and_read, ["small", "large"] * 60))
 
 
 @pytest.mark.parametrize(

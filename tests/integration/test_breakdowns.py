@@ -90,7 +90,9 @@ def test_any_value_in_any_place_counts_as_the_classifiers_say(is_by_parts, array
     arrays += [*odd, *([value] for value in odd)]
     # One family alone leaves the check of its votes to another's breakdown.
     for families in (None, ["stage-annotation"]):
-        ways = Counter(is_by_parts([study(**{**sound, array: it})], families=families) for it in arrays)
+        ways = Counter(
+            is_by_parts([study(**{**sound, array: it})], families=families) for it in arrays
+        )
         assert ways[True] and (ways[False] or array == "answers")
 
 
