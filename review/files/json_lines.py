@@ -8,8 +8,9 @@ import bson
 import orjson
 from bson import DatetimeConversion, DatetimeMS, json_util
 from bson.errors import BSONError
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
+from truetally.review.fields import Positive
 from truetally.review.files.faults import MAX_NESTING, fault, quoted
 from truetally.review.files.fields import plain
 from truetally.review.files.records import Decision, StudyRecord
@@ -56,7 +57,7 @@ class _Reservation(_Work):
 
 class _Answer(_Work):
     question_id: _Id
-    version: PositiveInt | None = None
+    version: Positive | None = None
     suppressed: bool | None = None
 
 

@@ -66,9 +66,10 @@ def test_other_json_is_refused(refusal, content, expected):
     assert expected in refusal(content)
 
 
-def test_long_integers_and_far_dates_are_valid_in_the_arrays(read):
+@pytest.mark.parametrize("version", [{"$numberLong": "2"}, 2.0])
+def test_other_types_of_whole_number_and_far_dates_are_valid_in_the_arrays(read, version):
     study = {
-        "answers": [WHO | {"question_id": "q", "version": {"$numberLong": "2"}}],
+        "answers": [WHO | {"question_id": "q", "version": version}],
         "reservations": [WHO | {"expires_at": {"$date": {"$numberLong": "1400000000000000"}}}],
     }
     assert read(json.dumps(study))[0].fields["answers"][0]["version"] == 2
