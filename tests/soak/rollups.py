@@ -19,6 +19,8 @@ DEPLOYMENTS = {
     "three": servers.three_members,
     "sharded": servers.sharded_cluster,
 }
+# Threads that share the reader.
+ASKERS = 4
 NOT_ANSWERS = (
     "writes",
     "transactions",
@@ -41,7 +43,7 @@ def main(answers, seed, per_round, deployment, uri):
         uri = uri or stack.enter_context(DEPLOYMENTS[deployment]()).uri
         for number in count(seed):
             try:
-                totals += run_round(uri, number, rollups=6, answers=per_round)
+                totals += run_round(uri, number, rollups=6, answers=per_round, askers=ASKERS)
             except WrongAnswer as wrong:
                 totals["wrong"] += 1
                 click.echo(f"WRONG: {wrong}")

@@ -41,7 +41,7 @@ class WrongAnswer(AssertionError):
     pass
 
 
-def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
+def run_round(server_uri, seed, *, rollups=4, answers=200, askers=1, has_projector=True):
     """Returns how many answers were compared, by where they came from. Raises WrongAnswer."""
     pick = Random(seed)
     is_collated = pick.random() < 0.15
@@ -65,13 +65,10 @@ def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
             admin.create_rollup(name, "orders", case.example, case.by, on_warning=len)
 
         reader = enter(Reader(database, config=config))
-        check, recent = Check(database, reader, seed, mess.has_twins, is_collated), []
-        for _ in range(answers):
-            if recent and pick.random() < 0.15:
-                counts[check(*pick.choice(recent))] += 1
-            else:
-                recent = [later_pipeline(mess, pick.choice(list(cases.values()))), *recent[:2]]
-                counts[check(*recent[0])] += 1
+        check = Check(database, reader, seed, mess.has_twins, is_collated)
+        asked = list(questions(mess, list(cases.values()), answers))
+        with ThreadPoolExecutor(askers) as threads:
+            counts.update(threads.map(lambda it: check(*it), asked))
 
         # A fold that finds its rows impossible starts over, which would hide its mistake.
         counts["started over"] = sum(it.starts - 1 for it in reader.rollups())
@@ -79,6 +76,17 @@ def run_round(server_uri, seed, *, rollups=4, answers=200, has_projector=True):
             if (found := admin.audit_rollup(name))["outcome"] == "Repaired":
                 raise WrongAnswer(f"seed {seed}: {found} for {case.example}")
     return counts
+
+
+def questions(mess, cases, number):
+    """Some repeat a recent one, which the reader may remember."""
+    pick, recent = mess.random, []
+    for _ in range(number):
+        if recent and pick.random() < 0.15:
+            yield pick.choice(recent)
+        else:
+            recent = [later_pipeline(mess, pick.choice(cases)), *recent[:2]]
+            yield recent[0]
 
 
 def fill(database, mess, is_collated):
@@ -103,7 +111,7 @@ class Check:
     def __call__(self, pipeline, is_ordered):
         """Returns where the answer came from."""
         with self.database.client.start_session() as session:
-            self.database.marks.update_one({}, {"$inc": {"n": 1}}, upsert=True, session=session)
+            self.database.marks.insert_one({}, session=session)
             acknowledged = session.operation_time
         try:
             answer = self.reader.aggregate("orders", pipeline)
