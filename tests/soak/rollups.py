@@ -19,8 +19,8 @@ DEPLOYMENTS = {
     "three": servers.three_members,
     "sharded": servers.sharded_cluster,
 }
-# Threads that share the reader.
-ASKERS = 4
+# Some sets of rollups are twenty times slower to ask than others, and must not take the whole run.
+ROUND = {"rollups": 6, "askers": 4, "seconds": 20}
 NOT_ANSWERS = (
     "writes",
     "transactions",
@@ -34,7 +34,7 @@ NOT_ANSWERS = (
 @click.command(help=__doc__)
 @click.option("--answers", default=200_000, help="Stop when this many were compared.")
 @click.option("--seed", default=1, help="The first round's seed. Each next round adds one.")
-@click.option("--per-round", default=1_000, help="Questions for each set of rollups.")
+@click.option("--per-round", default=3_000, help="The most questions for each set of rollups.")
 @click.option("--deployment", type=click.Choice(list(DEPLOYMENTS)), default="single")
 @click.option("--uri", help="Use this server instead of starting one.")
 def main(answers, seed, per_round, deployment, uri):
@@ -43,7 +43,7 @@ def main(answers, seed, per_round, deployment, uri):
         uri = uri or stack.enter_context(DEPLOYMENTS[deployment]()).uri
         for number in count(seed):
             try:
-                totals += run_round(uri, number, rollups=6, answers=per_round, askers=ASKERS)
+                totals += run_round(uri, number, answers=per_round, **ROUND)
             except WrongAnswer as wrong:
                 totals["wrong"] += 1
                 click.echo(f"WRONG: {wrong}")

@@ -1,10 +1,12 @@
 """One seeded round: random rollups, read while others write and the projector is killed."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -41,8 +43,13 @@ class WrongAnswer(AssertionError):
     pass
 
 
-def run_round(server_uri, seed, *, rollups=4, answers=200, askers=1, has_projector=True):
-    """Returns how many answers were compared, by where they came from. Raises WrongAnswer."""
+def run_round(
+    server_uri, seed, *, rollups=4, answers=200, askers=1, seconds=math.inf, has_projector=True
+):
+    """Returns how many answers were compared, by where they came from. Raises WrongAnswer.
+
+    No question is begun after `seconds`.
+    """
     pick = Random(seed)
     is_collated = pick.random() < 0.15
     mess = Mess(pick, is_collated or pick.random() < 0.4, pick.choice([0.0, 0.02, 0.05, 0.2]))
@@ -67,8 +74,10 @@ def run_round(server_uri, seed, *, rollups=4, answers=200, askers=1, has_project
         reader = enter(Reader(database, config=config))
         check = Check(database, reader, seed, mess.has_twins, is_collated)
         asked = list(questions(mess, list(cases.values()), answers))
+        deadline = time.monotonic() + seconds
         with ThreadPoolExecutor(askers) as threads:
-            counts.update(threads.map(lambda it: check(*it), asked))
+            sources = threads.map(lambda it: time.monotonic() < deadline and check(*it), asked)
+            counts.update(filter(None, sources))
 
         # A fold that finds its rows impossible starts over, which would hide its mistake.
         counts["started over"] = sum(it.starts - 1 for it in reader.rollups())
