@@ -13,11 +13,12 @@ from pymongo.database import Database
 from benchmarks import data
 from benchmarks.facet import live_figures, same_figures
 from benchmarks.harness import Bench, Result, alternate, require_equal
+from truetally.core import Breakdown
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.review import CATALOGUE
-from truetally.source.footprints import fields_of, image_expression
-from truetally.source.recount import plan_scans
+from truetally.source.parts import PartCounter
+from truetally.source.tally import Tally
 
 FACET = "live $facet"
 # studies: (target when unchanged, target just after a write)
@@ -106,13 +107,13 @@ def against_facet(bench: Bench) -> Iterator[Result]:
 def _group_only(admin: Admin) -> None:
     """The recount's scans, side by side, with nothing classified."""
 
-    def scan(families: frozenset[str]) -> None:
-        image = image_expression(CATALOGUE, sorted(fields_of(CATALOGUE, families)))
-        group = {"$group": {"_id": image, "count": {"$sum": 1}}}
-        admin.store.source.aggregate([{"$match": {"project_id": "p"}}, group]).to_list()
+    def scan(breakdown: Breakdown) -> None:
+        counter = PartCounter(CATALOGUE, breakdown, Tally(CATALOGUE, "p", frozenset()))
+        pipeline = [{"$match": {"project_id": "p"}}, *counter.stages()]
+        admin.store.source.aggregate_raw_batches(pipeline).to_list()
 
     with ThreadPoolExecutor() as threads:
-        list(threads.map(scan, plan_scans(CATALOGUE, (it.closure for it in CATALOGUE.stored))))
+        list(threads.map(scan, CATALOGUE.breakdowns))
 
 
 def recounts(

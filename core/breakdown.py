@@ -1,7 +1,7 @@
 """A second way to recount some families, for documents that are seldom alike."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from truetally.core.family import Count, Family
@@ -16,9 +16,10 @@ class Breakdown:
     `parts` is an aggregation expression for an array of arrays. `count(partition, part)` says what
     one adds to each family, and a document's parts must add up to what its classifiers give.
 
-    A document that fails the `selector` counts for nothing, and one that fails `when` is
-    classified whole. If `count` raises Unclassified, all documents are. A breakdown runs beside
-    those of the families that its own use, and so may leave their fields unchecked.
+    A document is classified whole unless `when` holds, and if `count` raises Unclassified, all
+    are. Where `arrays` are named, one in which they are all missing, null or empty counts for
+    nothing. A breakdown runs beside those of the families that its own use, and so may leave
+    their fields unchecked.
     """
 
     families: Sequence[Family]
@@ -26,4 +27,4 @@ class Breakdown:
     when: Mapping[str, Any]
     parts: Mapping[str, Any]
     count: Callable[[Any, list[Any]], FamilyCounts]
-    selector: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Sequence[str] = ()

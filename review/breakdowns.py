@@ -220,14 +220,14 @@ def breakdowns(spell: Spelling = lambda value: value) -> list[Breakdown]:
         ),
         Breakdown(
             [QUESTION_ANSWERS],
-            selector={"answers": {"$exists": True}},
+            arrays=["answers"],
             when=_is_array("answers", _is_short("answers")),
             parts=_QUESTION_PARTS,
             count=partial(_count_question_part, spell),
         ),
         Breakdown(
             [STAGE_ANNOTATION, MEMBERSHIP_STAGE_ANNOTATION, DOMAIN_RECONCILIATION],
-            selector={"$or": [{it: {"$exists": True}} for it in ("sessions", "reservations")]},
+            arrays=["sessions", "reservations"],
             when=_HAS_PLAIN_SEATS,
             parts=_SEAT_PARTS,
             count=partial(_count_seat_part, spell),

@@ -53,12 +53,7 @@ async def recount(
 ) -> list[Tally]:
     """A tally for each scan, or one for them all. `with_ids` finds unclassified documents' ids."""
 
-    def chosen(fields: frozenset[str]) -> list[Document]:
-        return [
-            {"$match": tenant_filter(catalogue, tenant)},
-            *within.stages(),
-            *source_stages(catalogue, fields).stages,
-        ]
+    chosen = [{"$match": tenant_filter(catalogue, tenant)}, *within.stages()]
 
     def by_footprint(tally: Tally) -> Scan:
         fields = fields_of(catalogue, tally.families)
@@ -66,7 +61,11 @@ async def recount(
         group: Document = {"_id": image, "count": {"$sum": 1}}
         if with_ids:
             group["ids"] = {"$minN": {"input": "$_id", "n": MAX_EXAMPLES}}
-        return [*chosen(fields), {"$group": group}], tally.add_groups
+        return [
+            *chosen,
+            *source_stages(catalogue, fields).stages,
+            {"$group": group},
+        ], tally.add_groups
 
     families = frozenset[str]().union(*scans)
     # Ids are given, or wanted, only where some documents fit no bucket.
@@ -74,7 +73,7 @@ async def recount(
     if not expects_faults and (breakdowns := breakdowns_for(catalogue, families)):
         tally = Tally(catalogue, tenant, families)
         counters = [PartCounter(catalogue, it, tally) for it in breakdowns]
-        by_part = [([*chosen(it.fields), *it.stages()], it.add_groups) for it in counters]
+        by_part = [([*chosen, *it.stages()], it.add_groups) for it in counters]
         with suppress(Unclassified):
             await _run(collection, catalogue, by_part, at, width=len(by_part))
             return [tally]

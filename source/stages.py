@@ -76,6 +76,16 @@ def _builds_only(expression: Any, tree: Tree) -> bool:
     return False
 
 
+def stored_array(catalogue: Catalogue, field: str) -> Any:
+    """What the only stage maps this field from, entry by entry. None if it is made otherwise."""
+    match source_stages(catalogue).stages:
+        case [{"$project": fields}] | [{"$set": fields}]:
+            match fields.get(field):
+                case {"$cond": [{"$isArray": array}, {"$map": {"input": mapped}}, otherwise]}:
+                    return array if array == mapped == otherwise else None
+    return None
+
+
 def check_stages(catalogue: Catalogue) -> None:
     """Raises InvalidCatalogue for stages whose results could not be kept exact."""
     source_stages(catalogue)

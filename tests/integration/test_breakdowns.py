@@ -18,7 +18,7 @@ from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.projector.comparison import count
 from truetally.review import CATALOGUE
-from truetally.review.platform import platform_catalogue
+from truetally.review.platform import each, platform_catalogue
 from truetally.source.tally import Tally
 
 
@@ -123,6 +123,25 @@ def test_a_platforms_ids_are_spelled_in_parts_too(is_by_parts):
 
     assert voted_by(Binary.from_uuid(member), "ann")
     assert not voted_by(Binary.from_uuid(member), str(member))
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        each("$Seats", member_id="$$this.who", stage_id="s1"),
+        {"$concatArrays": [[SEAT], {"$ifNull": ["$Others", []]}]},
+    ],
+    ids=["entry by entry", "otherwise"],
+)
+def test_a_mapped_array_counts_the_same_by_parts(database, mapped):
+    stages = [{"$set": {"sessions": mapped, "reservations": each("$Held", **SEAT)}}]
+    options = {"studies": "s", "projects": "p", "project_id": Tenant("project_id")}
+    by_parts, whole = (platform_catalogue("it", study_stages=stages, **options) for _ in range(2))
+    whole.breakdowns = ()
+    database.s.insert_many([study(), study(Seats=[]), study(Seats=[{"who": "m"}]), study(Held=[1])])
+    stores = [Admin(database, it).store for it in (by_parts, whole)]
+    first, second = (count(it, "p1", CATALOGUE.definitions, run_sync(it.now())) for it in stores)
+    assert first == second and any(row.family == "stage-annotation" for row in first)
 
 
 @pytest.mark.parametrize(("amounts", "expected"), [([1, 2], True), ([-1, -2], False)])
