@@ -53,7 +53,7 @@ def check_purity(
 def _check_constants(catalogue: Catalogue) -> None:
     views = [(it.view.render, it.view.scopes) for it in catalogue.metrics.values()]
     classifiers = [catalogue.convert, *(it.classify for it in catalogue.stored)]
-    for constant in clock_reads_at_import([views, classifiers, catalogue.settings]):
+    if constant := next(clock_reads_at_import([views, classifiers, catalogue.settings]), None):
         raise _reads_the_clock("A constant", constant)
 
 

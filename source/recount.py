@@ -52,7 +52,6 @@ async def recount(
     with_ids: bool = False,
 ) -> list[Tally]:
     """A tally for each scan, or one for them all. `with_ids` finds unclassified documents' ids."""
-
     chosen = [{"$match": tenant_filter(catalogue, tenant)}, *within.stages()]
 
     def by_footprint(tally: Tally) -> Scan:
@@ -61,11 +60,8 @@ async def recount(
         group: Document = {"_id": image, "count": {"$sum": 1}}
         if with_ids:
             group["ids"] = {"$minN": {"input": "$_id", "n": MAX_EXAMPLES}}
-        return [
-            *chosen,
-            *source_stages(catalogue, fields).stages,
-            {"$group": group},
-        ], tally.add_groups
+        pipeline = [*chosen, *source_stages(catalogue, fields).stages, {"$group": group}]
+        return pipeline, tally.add_groups
 
     families = frozenset[str]().union(*scans)
     # Ids are given, or wanted, only where some documents fit no bucket.
