@@ -9,9 +9,18 @@ from contextlib import suppress
 
 import pymongo
 import pytest
+from bson.errors import InvalidBSON
 from pymongo import AsyncMongoClient, monitoring
 
-from tests.support.accidents import Cancelled, Interrupted, Sweep, is_in_product, surviving
+from tests.support.accidents import (
+    Cancelled,
+    Interrupted,
+    Sweep,
+    at_each_point,
+    is_due_to,
+    is_in_product,
+    surviving,
+)
 from tests.support.bakery import SIZES, order
 from tests.support.tools import meanwhile
 from tests.support.world import eventually
@@ -235,3 +244,18 @@ def open_transactions(bakery):
         {"$match": {"transaction.timeOpenMicros": {"$exists": True}}},
     ]
     return bakery.database.client.admin.aggregate(listing).to_list()
+
+
+def test_an_interruption_inside_the_decoder_leaves_later_answers_exact(world):
+    def visit(point):
+        if point[-1] == "plain_number" and point[0].endswith("footprint.py"):
+            raise Interrupted
+
+    world.add_project(studies=2)
+    world.stored()
+    answer = {"question_id": "q1", "stage_id": "s1", "version": 1.0}
+    world.studies.update_one({}, {"$set": {"answers": [answer]}})
+    with pytest.raises(InvalidBSON) as caught, at_each_point(visit):
+        world.reader.query("p1", caller=SYSTEM)
+    assert is_due_to(caught.value, Interrupted)
+    world.stored()

@@ -10,6 +10,8 @@ import traceback
 from collections import Counter
 from contextlib import contextmanager
 
+from bson.errors import InvalidBSON
+
 FORKING = multiprocessing.get_context("fork")
 _PATIENCE_SECONDS = 120
 
@@ -19,6 +21,8 @@ _OURS = "truetally.", "tests.support.bakery"
 _BORROWED = "cachetools", "contextlib", "weakref"
 # Python drops an exception that is raised in these.
 _FINALIZERS = {"__del__", "remove", "_remove"}
+# The functions that raise a test's interruptions.
+_RAISERS = {"visit", "handler"}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -94,7 +98,12 @@ def at_each_point(visit):
 
 
 def is_due_to(error, kind):
-    """An exception in a catalogue's own code is reported as the cause of a typed error."""
+    """An exception in a catalogue's own code is reported as the cause of a typed error.
+
+    One inside PyMongo's decoder becomes InvalidBSON, and only its traceback is kept.
+    """
+    if isinstance(error, InvalidBSON):
+        return traceback.extract_tb(error.__traceback__)[-1].name in _RAISERS
     return isinstance(error, kind) or (error is not None and is_due_to(error.__cause__, kind))
 
 
