@@ -12,7 +12,7 @@ from pymongo.errors import PyMongoError
 
 from tests.soak.plan import ORDERS, PROJECTS, STUDIES, Worker, run_workers
 from tests.support import bakery, generate
-from truetally.core.errors import CommitUnknown, TruetallyError
+from truetally.core.errors import CommitUnknown, InvalidCommand, TruetallyError
 from truetally.hook import Hook
 from truetally.hook.operations import Operations
 from truetally.projector import Admin
@@ -51,6 +51,10 @@ class _Sent(monitoring.CommandListener):
 
 
 _SENT = _Sent()
+
+
+def _is_refusal(error):
+    return isinstance(error, InvalidCommand) and "has been deleted" in str(error)
 
 
 class Writer(Worker):
@@ -92,9 +96,7 @@ class Writer(Worker):
 
     def hooked_update(self, change=None):
         key = self.rng.choice(STUDIES)
-        self._hooked(self._hook.update, key, self._update(change))
-        self._expect(key, 1, 1)
-        return True
+        return self._hooked(key, 1, self._hook.update, key, self._update(change))
 
     def raw_move(self):
         return self.raw_update({"$set": {"project_id": self._project["_id"]}})
@@ -115,15 +117,12 @@ class Writer(Worker):
     def insert_or_delete(self):
         if len(self._visitors) >= _VISITORS:
             key = self._visitors.pop(0)
-            self._hooked(self._hook.delete, key)
-            self._expect(key, -1, -1)
-        else:
-            key = f"{self.name}-{self._serial}"
-            study = generate.random_study(self.rng, self._project, key)
-            self._hooked(self._hook.insert, {**study, self.name: 1})
+            return self._hooked(key, -1, self._hook.delete, key)
+        key = f"{self.name}-{self._serial}"
+        study = generate.random_study(self.rng, self._project, key)
+        if is_written := self._hooked(key, 1, self._hook.insert, {**study, self.name: 1}):
             self._visitors.append(key)
-            self._expect(key, 1, 1)
-        return True
+        return is_written
 
     def settings_change(self):
         stage = self._project["stages"][0]
@@ -150,7 +149,9 @@ class Writer(Worker):
         with self._database.client.start_session() as session:
             try:
                 write(session)
-            except PyMongoError:
+            except (PyMongoError, InvalidCommand) as error:
+                if not (isinstance(error, PyMongoError) or _is_refusal(error)):
+                    raise
                 is_acknowledged = False
             else:
                 is_acknowledged = True
@@ -159,7 +160,8 @@ class Writer(Worker):
             self._expect(key, int(is_acknowledged), 1)
         return is_acknowledged
 
-    def _hooked(self, write, *arguments):
+    def _hooked(self, key, step, write, *arguments):
+        """False if it was refused, since it would add a study to a deleted search."""
         operation, deadline = f"{self.name}-{self._serial}", time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
@@ -170,8 +172,11 @@ class Writer(Worker):
                     receipt = write(*arguments, operation=operation, session=session)
                     # A repeat's reply does not carry the time of the first commit.
                     self.board.note_write(None if receipt.replayed else _SENT.time_of(session))
-                    return
+                self._expect(key, step, step)
+                return True
             except (PyMongoError, TruetallyError) as error:
+                if _is_refusal(error):
+                    return False
                 is_passing = isinstance(error, PyMongoError | CommitUnknown)
                 is_passing = is_passing or isinstance(error.__cause__, PyMongoError)
                 if not is_passing or time.monotonic() > deadline:
