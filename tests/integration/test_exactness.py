@@ -21,7 +21,7 @@ from tests.support import generate, oracle, servers
 from tests.support.accidents import Cancelled, Interrupted, forked, interrupted_at
 from tests.support.bakery import EDITIONS, Bakery, catalogue_options
 from tests.support.world import World, eventually, fail_point
-from truetally.core.errors import DocumentNotFound
+from truetally.core.errors import DocumentNotFound, InvalidCommand
 from truetally.mongo.driver import run_sync
 from truetally.reader import SYSTEM
 from truetally.store import lease
@@ -95,17 +95,18 @@ class Machine(RuleBasedStateMachine):
     def write_through_the_hook(self, rng):
         hook, project, key = self.world.hook, self.project(rng), self.study_id(rng)
         study = generate.random_study(rng, project, key, nulls=False)
+        writes = [
+            lambda: hook.update(key, generate.random_update(rng, project)),
+            lambda: hook.update(key, {"$set": {"project_id": project["_id"]}}),
+            lambda: hook.replace(key, study),
+            lambda: hook.delete(key),
+        ]
         try:
-            rng.choice(
-                [
-                    lambda: hook.update(key, generate.random_update(rng, project)),
-                    lambda: hook.update(key, {"$set": {"project_id": project["_id"]}}),
-                    lambda: hook.replace(key, study),
-                    lambda: hook.delete(key),
-                ]
-            )()
+            rng.choice(writes)()
         except DocumentNotFound:
-            hook.insert(study)
+            hook.insert({**study, "search_id": "x1"})
+        except InvalidCommand as refusal:
+            assert "has been deleted" in str(refusal)
 
     @rule(rng=seeds, commit=st.booleans())
     def write_in_a_transaction(self, rng, commit):
@@ -114,7 +115,7 @@ class Machine(RuleBasedStateMachine):
             for _ in range(4):
                 self.raw_write(rng, session)
             study = generate.random_study(rng, self.project(rng), uuid.uuid4().hex, nulls=False)
-            self.world.hook.insert(study, session=session)
+            self.world.hook.insert({**study, "search_id": "x1"}, session=session)
             self.world.check("p1")
             session.commit_transaction() if commit else session.abort_transaction()
 
