@@ -6,12 +6,12 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
-from functools import partial
 from uuid import uuid4
 
 import pytest
 from bson import Binary, ObjectId, json_util
 from click.testing import CliRunner
+from pymongo.read_concern import ReadConcern
 
 from tests.support.shop import TODAY, order, sales
 from tests.support.sidecar import SCREENING, SECRET, SidecarProcess, bearer, refusal
@@ -73,10 +73,12 @@ def test_a_write_is_in_the_next_answer(shop):
 def test_requests_that_wait_together_get_their_own_shop_and_their_own_write(shop):
     def write_and_read(shop_id):
         shop.database.orders.insert_one(order(shop_id))
-        written = partial(shop.database.orders.count_documents, {"shop": shop_id})
-        least, seen = written(), revenue(ask(shop, headers=holder(shop_id)))
-        assert 10 * least <= seen <= 10 * written()
+        least = committed.count_documents({"shop": shop_id})
+        seen = revenue(ask(shop, headers=holder(shop_id)))
+        assert 10 * least <= seen <= 10 * committed.count_documents({"shop": shop_id})
 
+    # A plain read would also count other threads' writes that are not yet acknowledged.
+    committed = shop.database.orders.with_options(read_concern=ReadConcern("majority"))
     shop.database.orders.insert_many(order("large") for _ in range(200))
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(write_and_read, ["small", "large"] * 60))

@@ -58,7 +58,7 @@ def test_a_study_added_to_a_deleted_search_is_set_aside_with_the_rest(world):
     assert "truetally search delete p1 x1" in faults(world)
     assert world.cli_json("search", "delete", "p1", "x1")["documents"] == 1
     assert "deleted already" in world.cli("search", "delete", "p1", "x1").stderr
-    world.hook.insert({**STRAY, "_id": "hooked"})
+    world.studies.insert_one({**STRAY, "_id": "later"})
     with world.projector():
         eventually(lambda: world.studies.count_documents({"project_id": "p1"}) == total(world))
         eventually(lambda: not operations_of(world).list_operations(unfinished_only=True))

@@ -130,5 +130,5 @@ def test_every_scan_keeps_to_the_limit(world, watched, why):
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(read, range(8)))
-    # One calculation has its next grouping under way while it classifies the last.
-    assert 0 < scans.most <= (4 if why == "scopes" else 2)
+    # A calculation of every family runs the three breakdowns side by side.
+    assert 0 < scans.most <= (6 if why == "scopes" else 2)
