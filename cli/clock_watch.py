@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from truetally.core.fingerprint import origins_of_constants
-
 # Every way to read the time ends in one of these calls, Django's and Arrow's too.
 _CLOCKS = frozenset(
     {"time.time", "time.time_ns", "time.clock_gettime", "time.clock_gettime_ns"}
@@ -23,15 +21,16 @@ _CLOCKS_BY_DEFAULT = {
     "time.strftime": 1,
 }
 
-# How the same calls end in source code, with Django's `localdate`.
-_CLOCK_ATTRIBUTES = {"now", "utcnow", "today", "localdate", "time_ns"}
+# Libraries' names for such a call.
+_WRAPPERS = frozenset({"now", "utcnow", "utc_now", "today", "localdate"})
 
 
-def clock_reads_at_import(code: object) -> Iterator[str]:
-    """The constants that the code reads, and that were made from the time."""
-    for constant, chains in origins_of_constants(code):
-        if any(it == ("time", "time") or _CLOCK_ATTRIBUTES.intersection(it[1:]) for it in chains):
-            yield constant
+def is_clock(name: str, arguments: int | None) -> bool:
+    """Whether the function of this full name reads the time, when given so many arguments."""
+    *_, owner, function = ["", *name.split(".")]
+    short = f"{owner}.{function}"
+    lacks_a_time = short in _CLOCKS_BY_DEFAULT and _CLOCKS_BY_DEFAULT[short] == arguments
+    return short in _CLOCKS or function in _WRAPPERS or lacks_a_time
 
 
 @contextmanager

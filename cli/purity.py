@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import bson
 
-from truetally.cli.clock_watch import clock_reads, clock_reads_at_import
+from truetally.cli.clock_origins import earlier_clock_reads
+from truetally.cli.clock_watch import clock_reads
 from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import run_classifier
 from truetally.core.errors import StatisticsUnavailable
@@ -35,7 +36,6 @@ def check_purity(
     selections: Sequence[Selection],
 ) -> Findings:
     """Raises AssertionError for the first classifier or view that is not pure."""
-    _check_constants(catalogue)
     rows: defaultdict[str, Rows] = defaultdict(lambda: defaultdict(dict))
     for sample in samples:
         own = rows[_tenant_of(catalogue, sample)]
@@ -47,14 +47,9 @@ def check_purity(
     for tenant in rows:
         parsed = _checked_settings(catalogue, tenant, documents.get(tenant))
         timed.update(_check_views(catalogue, parsed, rows[tenant], selections))
+    for place in earlier_clock_reads(catalogue):
+        raise _reads_the_clock("The catalogue's code", place)
     return Findings(sorted(rows), timed)
-
-
-def _check_constants(catalogue: Catalogue) -> None:
-    views = [(it.view.render, it.view.scopes) for it in catalogue.metrics.values()]
-    classifiers = [catalogue.convert, *(it.classify for it in catalogue.stored)]
-    if constant := next(clock_reads_at_import([views, classifiers, catalogue.settings]), None):
-        raise _reads_the_clock("A constant", constant)
 
 
 def _tenant_of(catalogue: Catalogue, sample: Document) -> str:

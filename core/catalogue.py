@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from truetally.core.access import Access, token_names_tenant
 from truetally.core.breakdown import Breakdown
 from truetally.core.caching import cached_property
+from truetally.core.callers import calls_under_way
 from truetally.core.errors import InvalidCatalogue, InvalidCommand, InvalidSelection
 from truetally.core.family import Family, View, check_name
 from truetally.core.fingerprint import Fingerprints
@@ -131,6 +132,7 @@ class Catalogue:
         self.stored = tuple(family for family in families if family.classify)
         self.tree = tree_of(path for family in self.stored for path in family.footprint)
         self.metrics = _metrics(families)
+        self.made_by = calls_under_way()
         self._overview = overview
         self._fingerprints = Fingerprints([convert, *(it.classify for it in self.stored)])
 

@@ -19,12 +19,11 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from datetime import date
 from functools import cache, partial
-from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from truetally.core.callers import is_authors
 from truetally.core.describe import Description, stored_attributes
 from truetally.core.keys import digest
 from truetally.core.syntax import Chain, Import, Reads, Source, parse
@@ -51,15 +50,6 @@ class Fingerprints:
     def of(self, classifier: object, *facts: object) -> str:
         found = _Walk(classifier, self._source, _import).facts()
         return digest(ascii((facts, sorted(found))).encode())
-
-
-def origins_of_constants(code: object) -> Iterator[tuple[str, set[Chain]]]:
-    """Each module's constant that the code reads, and all the names that were read to make it."""
-    walk = _Walk(code, cache(_read_source), sys.modules.get)
-    walk.facts()
-    for namespace, name in walk.constants:
-        making = _Walk(code, cache(_read_source), sys.modules.get)
-        yield f"{name} in {namespace.get('__file__')}", making.origin(namespace, name)
 
 
 def _read_source(file: str) -> Source | None:
@@ -90,24 +80,11 @@ class _Walk:
         self._done: set[object] = set()
         self._strings: set[str] = set()
         self._reads_environment = False
-        self._chains: set[Chain] = set()
-        # The places of the plain values that were read from a module.
-        self.constants: list[tuple[Globals, str]] = []
-
-    def origin(self, namespace: Globals, name: str) -> set[Chain]:
-        self.constants.append((namespace, name))
-        while self.constants:
-            self._follow_origin(*self.constants.pop())
-            self._take_steps()
-        return self._chains
-
-    def _take_steps(self) -> None:
-        while self._steps:
-            self._steps.pop()()
 
     def facts(self) -> set[tuple[str, ...]]:
         self._record(("classify",), self._classifier)
-        self._take_steps()
+        while self._steps:
+            self._steps.pop()()
         if self._reads_environment:
             # A variable's name may be passed through helpers, so any string could be one.
             for name in self._strings.intersection(os.environ):
@@ -115,16 +92,7 @@ class _Walk:
         return self._facts
 
     def is_authors(self, module: object) -> bool:
-        """Code in the classifier's own package, or outside every installed library."""
-        name = str(module)
-        package = name.partition(".")[0]
-        if package == "truetally":
-            return not name.startswith("truetally.core")
-        file = getattr(sys.modules.get(name), "__file__", None) or ""
-        if {"site-packages", "dist-packages"}.intersection(PurePath(file).parts):
-            return package == self._package
-        # An application's package may share its name with one of Python's, such as `code`.
-        return package not in sys.stdlib_module_names or not _is_pythons(file)
+        return is_authors(module, self._package)
 
     def notice(self, value: object) -> None:
         if type(value) is str:
@@ -207,7 +175,6 @@ class _Walk:
 
     def _follow_reads(self, place: str, namespace: Globals, reads: Reads) -> None:
         self._strings |= reads.strings
-        self._chains |= reads.chains
         if _READS_LOCAL_TIME & reads.attributes.union(chain[0] for chain in reads.chains):
             self._facts.add(("time zone", str(time.timezone), str(time.altzone)))
         for chain in reads.chains:
@@ -258,8 +225,6 @@ class _Walk:
                 value = _attribute(value, name)
             else:
                 break
-        if home and isinstance(value, date | int | float | str):
-            self.constants.append(home)
         if (value is _MISSING or not self._record(place, value)) and home:
             self._follow_origin(*home)
 
@@ -290,10 +255,6 @@ def _attribute(owner: object, name: str, default: object = _MISSING) -> Any:
         return getattr(owner, name)
     except Exception:  # a proxy that is not set up raises its library's own error
         return default
-
-
-def _is_pythons(file: str) -> bool:
-    return not file or file.startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
 def _package_of(classifier: Any) -> str:

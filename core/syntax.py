@@ -99,7 +99,7 @@ def _binds(statement: ast.stmt, name: str) -> bool:
         return statement.name == name
     return any(
         (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name)
-        or any(it.name in (name, "*") for it in _imports_of(node))
+        or any(it.name in (name, "*") for it in imports_of(node))
         for node in ast.walk(statement)
     )
 
@@ -143,7 +143,7 @@ def _reads_of(roots: Iterable[ast.AST]) -> Reads:
             path.insert(0, node.attr)
             node = node.value
         attributes.update(path)
-        imports.update(_imports_of(node))
+        imports.update(imports_of(node))
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 chains.add((name, *path))
@@ -165,7 +165,7 @@ def _reads_of(roots: Iterable[ast.AST]) -> Reads:
     )
 
 
-def _imports_of(node: ast.AST) -> Iterator[Import]:
+def imports_of(node: ast.AST) -> Iterator[Import]:
     if isinstance(node, ast.Import):
         for alias in node.names:
             name = alias.asname or alias.name.partition(".")[0]

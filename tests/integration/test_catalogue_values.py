@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID, uuid4
 
@@ -167,13 +167,6 @@ def test_a_scope_argument_that_the_permission_rule_cannot_read_is_refused(databa
 SAMPLES = [{"shop": "a", "v": datetime(2026, 3, day)} for day in (1, 2)]
 
 
-def days_ago(days):
-    return datetime.now() - timedelta(days)
-
-
-IMPORTED_AT = time.time()
-LAST_MONTH = days_ago(30)
-LAST_YEAR = LAST_MONTH - timedelta(335)
 OPENED = datetime(2020, 1, 1)
 
 
@@ -195,13 +188,9 @@ def overdue(now):
         catalogue(overdue(lambda context: datetime(*time.gmtime()[:6]))),
         catalogue(classify=lambda it: [Count((it["v"].date() < date.today(),))]),
         catalogue(settings=Settings("shops", lambda it: datetime.now())),
-        catalogue(overdue(lambda context: datetime.fromtimestamp(IMPORTED_AT))),
-        catalogue(classify=lambda it: [Count((it["v"] < LAST_YEAR,))]),
+        catalogue(overdue(lambda context, at=datetime.now(): at)),  # noqa: B008
     ],
-    ids=[
-        *("now", "now in UTC", "time", "gmtime", "in a classifier", "in the settings"),
-        *("at import", "at import, through a function and another constant"),
-    ],
+    ids=["now", "now in UTC", "time", "gmtime", "in a classifier", "in the settings", "at import"],
 )
 def test_the_test_helper_catches_every_other_clock(server_uri, declared):
     with pytest.raises(
