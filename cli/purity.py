@@ -1,8 +1,10 @@
 """Checks that a catalogue's code depends on nothing but what it is given. It needs no server."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime, time
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import bson
@@ -13,7 +15,7 @@ from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import run_classifier
 from truetally.core.errors import StatisticsUnavailable
 from truetally.core.family import Family, utc_now
-from truetally.core.footprint import CLASSIFIER_CODEC, prune, value_at
+from truetally.core.footprint import CLASSIFIER_CODEC, prune, value_at, with_value_at
 from truetally.core.keys import Buckets, add_buckets
 from truetally.core.render import Renderer
 from truetally.core.selection import Selection
@@ -83,7 +85,36 @@ def _checked_counts(
         raise AssertionError(f"{family.name} reads a field of {where} outside its footprint.")
     if first.fault is not None:
         raise AssertionError(f"{family.name} cannot classify {where}: {first.fault}")
+    _check_days_and_amounts(family, footprint, where)
     return first.counts
+
+
+def _check_days_and_amounts(family: Family, footprint: Document, where: str) -> None:
+    def total(path: str, *values: object) -> dict[tuple[str, str], int]:
+        sums = Counter[tuple[str, str]]()
+        for value in values:
+            outcome = run_classifier(family, with_value_at(footprint, path, value))
+            for row, bucket, amount in outcome.counts:
+                sums[row, bucket] += amount
+        return {key: amount for key, amount in sums.items() if amount}
+
+    for path in family.days:
+        if isinstance(moment := value_at(footprint, path), datetime):
+            times = (time.min, moment.time(), time.max)
+            first, *later = (total(path, datetime.combine(moment, it)) for it in times)
+            if any(it != first for it in later):
+                raise AssertionError(
+                    f"{family.name} reads more than the day of {path} in {where}. "
+                    "Take it out of `days`."
+                )
+    for path in family.amounts:
+        if type(amount := value_at(footprint, path)) is int and amount >= 0:
+            pairs = combinations_with_replacement((1, amount, 10**12), 2)
+            if any(total(path, a, b) != total(path, a + b, 0) for a, b in pairs):
+                raise AssertionError(
+                    f"{family.name} does more with {path} in {where} than give it as an amount. "
+                    "Take it out of `amounts`."
+                )
 
 
 def _checked_settings(catalogue: Catalogue, tenant: str, document: Document | None) -> object:

@@ -64,11 +64,9 @@ class Deltas:
     def add_to(
         self, tenant: str, partition: str | None, family: str, outcome: Outcome, weight: int
     ) -> None:
-        """For one family's outcome that will not come again."""
-        index = self._classifier.names.index(family)
-        for row, bucket, amount in outcome.counts:
-            buckets = self._cells[tenant, partition, index, row]
-            buckets[bucket] = buckets.get(bucket, 0) + weight * amount
+        self._weights[tenant, partition, self._classifier.names.index(family), outcome] += weight
+        if len(self._weights) > _MAX_WEIGHTS:
+            self.flush()
 
     def record(self, changes: Iterable[Change]) -> "Deltas":
         outcomes, names = self._classifier.outcomes, self._classifier.names

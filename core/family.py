@@ -105,6 +105,9 @@ class Family:
 
     A family with no `classify` stores nothing and reads the rows of those it `uses`. Change
     `version` when the classifier's behaviour changes and its own code does not.
+
+    `days` and `amounts` name fields of the footprint, and speed up recounts. Of the first the
+    classifier reads only the day, and the second it only gives as a Count's amount.
     """
 
     name: str
@@ -114,6 +117,8 @@ class Family:
     classify: Callable[[dict[str, Any]], Iterable[Count]] | None = None
     uses: Sequence["Family"] = ()
     version: int | str = 1
+    days: Sequence[str] = ()
+    amounts: Sequence[str] = ()
     tree: Tree = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -123,6 +128,12 @@ class Family:
             raise InvalidCatalogue(f"The footprint of {self.name} must be a list of field paths.")
         if self.classify is None and not self.uses:
             raise InvalidCatalogue(f"Give {self.name} a `classify` function or some `uses`.")
+        for path in (*self.days, *self.amounts):
+            if path not in self.footprint or (path in self.days and path in self.amounts):
+                raise InvalidCatalogue(
+                    f"The `days` and `amounts` of {self.name} must list different paths of its "
+                    f"footprint. Correct {path!r}."
+                )
         object.__setattr__(self, "tree", tree_of(self.footprint))
 
     @cached_property

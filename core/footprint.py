@@ -64,6 +64,12 @@ def value_at(document: Any, path: str) -> Any:
     return document
 
 
+def with_value_at(document: Mapping[str, Any], path: str, value: Any) -> dict[str, Any]:
+    """A copy. Every name on the way to the last must hold an object."""
+    name, _, rest = path.partition(".")
+    return {**document, name: with_value_at(document[name], rest, value) if rest else value}
+
+
 class _NumberDecoder(TypeDecoder):
     def __init__(self, number_type: type) -> None:
         self._number_type = number_type

@@ -24,6 +24,8 @@ def by_status(context, *day):
 SALES = Family(
     "sales",
     footprint=["state", "placed", "total.cents"],
+    days=["placed"],
+    amounts=["total.cents"],
     classify=classify,
     views={
         "shop": by_status,

@@ -12,6 +12,7 @@ from truetally.mongo.connection import AnyDatabase
 from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import explained
 from truetally.mongo.queries import Document
+from truetally.mongo.retry import Backoff
 from truetally.projector.administration import atlas as atlas_roles
 from truetally.projector.administration import (
     doctor,
@@ -256,7 +257,7 @@ class Admin:
     def _await_job(
         self, job_id: str, standby: Projector, on_progress: OnProgress | None
     ) -> jobs.Job:
-        started = time.monotonic()
+        backoff = Backoff(0.01, 0.05)
         while True:
             job = run_sync(jobs.find_job(self.store, job_id))
             if job is None:
@@ -270,5 +271,4 @@ class Admin:
                 raise standby.trouble
             if on_progress and job.progress:
                 on_progress(job.progress._asdict())
-            # The end is noticed within a twentieth of the job's time.
-            time.sleep(min(0.01 + (time.monotonic() - started) / 20, 0.2))
+            time.sleep(backoff.pause())

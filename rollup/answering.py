@@ -19,9 +19,9 @@ from truetally.rollup.sums import HAS_LONGS, LONGS_AS_DOUBLES, ONLY_INTS
 # The rows that differ from the stored ones, by id. None stands for one that is gone.
 Overlay = Mapping[bytes, Document | None]
 
-_REFUSE_UNCOUNTED = {
-    "$match": {"$expr": {"$cond": ["$entries.uncounted", {"$toInt": "$entries.uncounted"}, True]}}
-}
+# Such a row has one entry. Testing each entry of a large set would cost more than merging it.
+_MARK = {"$getField": {"field": "uncounted", "input": {"$first": "$entries"}}}
+_REFUSE_UNCOUNTED = {"$match": {"$expr": {"$cond": [_MARK, {"$toInt": _MARK}, True]}}}
 
 
 class Answering:
@@ -79,7 +79,7 @@ class Answering:
         if changed:
             rows = [{"$documents": {"$literal": changed}}, {"$match": joined(self._row_tests)}]
             stages.append({"$unionWith": {"pipeline": rows}})
-        stages += [{"$unwind": "$entries"}, _REFUSE_UNCOUNTED]
+        stages += [_REFUSE_UNCOUNTED, {"$unwind": "$entries"}]
         if self._edges:
             stages += map(self._edges_of, self._groupings)
         return stages

@@ -12,7 +12,7 @@ from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Driver, batches, maybe_await
 from truetally.mongo.queries import Document, snapshot_at
 from truetally.source.failures import blaming_stages
-from truetally.source.footprints import fields_of, image_expression, tenant_filter
+from truetally.source.footprints import fields_of, tenant_filter
 from truetally.source.parts import PartCounter, breakdowns_for
 from truetally.source.ranges import EVERYTHING, IdList, IdRange
 from truetally.source.stages import source_stages
@@ -56,8 +56,7 @@ async def recount(
 
     def by_footprint(tally: Tally) -> Scan:
         fields = fields_of(catalogue, tally.families)
-        image = image_expression(catalogue, sorted(fields))
-        group: Document = {"_id": image, "count": {"$sum": 1}}
+        group = tally.summing.group()
         if with_ids:
             group["ids"] = {"$minN": {"input": "$_id", "n": MAX_EXAMPLES}}
         pipeline = [*chosen, *source_stages(catalogue, fields).stages, {"$group": group}]

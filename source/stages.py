@@ -68,21 +68,26 @@ def already_pruned(catalogue: Catalogue) -> frozenset[str]:
 
 
 def _builds_only(expression: Any, tree: Tree) -> bool:
-    match expression:
-        case {"$cond": [{"$isArray": value}, mapped, otherwise]} if otherwise == value:
-            return _builds_only(mapped, tree)
+    match _mapping(expression) or expression:
         case {"$map": {"in": entry}} if is_object(entry):
             return all(tree.get(name) == {} for name in entry)
     return False
+
+
+def _mapping(expression: Any) -> Document | None:
+    """The $map of an expression that maps an array, and leaves any other value as it is."""
+    match expression:
+        case {"$cond": [{"$isArray": array}, {"$map": {"input": given}} as mapping, otherwise]}:
+            return dict(mapping) if array == given == otherwise else None
+    return None
 
 
 def stored_array(catalogue: Catalogue, field: str) -> Any:
     """What the only stage maps this field from, entry by entry. None if it is made otherwise."""
     match source_stages(catalogue).stages:
         case [{"$project": fields}] | [{"$set": fields}]:
-            match fields.get(field):
-                case {"$cond": [{"$isArray": array}, {"$map": {"input": mapped}}, otherwise]}:
-                    return array if array == mapped == otherwise else None
+            if mapping := _mapping(fields.get(field)):
+                return mapping["$map"]["input"]
     return None
 
 

@@ -14,6 +14,7 @@ from truetally.core.footprint import CLASSIFIER_CODEC
 from truetally.core.keys import add_buckets, encode_partition, spell
 from truetally.mongo.queries import Document
 from truetally.source.footprints import image_parts
+from truetally.source.sums import Summing
 
 MAX_EXAMPLES = 10
 
@@ -39,6 +40,7 @@ class Tally:
         self.families = families
         self._catalogue = catalogue
         self._tenant = tenant
+        self.summing = Summing(catalogue, families)
         self._classifier = classifier = Classifier(catalogue, families)
         # Documents are kept apart by the families that cannot classify them.
         self._deltas: defaultdict[frozenset[str], Deltas] = defaultdict(lambda: Deltas(classifier))
@@ -52,7 +54,10 @@ class Tally:
             # The server's match also finds an array that holds the id, which names no tenant.
             if catalogue.tenant.of(tenant) == self._tenant:
                 part = encode_partition(partition) if catalogue.partition else None
-                self._add(part, self._classifier.classify(fields), group["count"], group.get("ids"))
+                ids = group.get("ids")
+                for footprint, count in self.summing.footprints(fields, group):
+                    self._add(part, self._classifier.classify(footprint), count, ids)
+                    ids = None
         # Requests in several threads may share the tally.
         for deltas in self._deltas.values():
             deltas.flush()

@@ -10,7 +10,7 @@ from bson import DatetimeConversion, DatetimeMS, json_util
 from bson.errors import BSONError
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from truetally.review.fields import Positive
+from truetally.review.fields import Integer
 from truetally.review.files.faults import MAX_NESTING, fault, quoted
 from truetally.review.files.fields import plain
 from truetally.review.files.records import Decision, StudyRecord
@@ -57,7 +57,7 @@ class _Reservation(_Work):
 
 class _Answer(_Work):
     question_id: _Id
-    version: Positive | None = None
+    version: Annotated[Integer, Field(ge=1, lt=2**63)] | None = None
     suppressed: bool | None = None
 
 

@@ -156,7 +156,7 @@ def sharded_cluster(
             sets[name] = stack.enter_context(starting)
 
         in_parallel(start, roles)
-        [config_server] = sets.pop("config").members
+        config_server = sets.pop("config").members[0]
         sets = dict(sorted(sets.items()))
         routing = ["--configdb", f"config/{config_server.address}", *router_arguments]
         router = stack.enter_context(
