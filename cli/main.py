@@ -93,12 +93,12 @@ def main() -> None:
 
     Commands use the database named by --uri or TRUETALLY_URI, and otherwise a local one.
     """
-    # Folds and recounts hold many small objects and make few cycles.
-    gc.set_threshold(50_000, 20, 20)
 
 
 def run() -> None:
     """The program's entry point."""
+    # Imports, folds and recounts make many small objects and few cycles.
+    gc.set_threshold(50_000, 20, 20)
     try:
         main()
     except SystemExit as ending:

@@ -53,8 +53,10 @@ def carried_paths(watches: Iterable[Watch]) -> list[str]:
 def stages(database: str, watches: Sequence[Watch], with_images: bool) -> list[Document]:
     """What follows `$changeStream`."""
     names = sorted({watch.collection for watch in watches})
+    # The server tries each of these on every write of a large transaction, our own folds included.
+    writes = {repr(it): it for it in map(_writes_of, watches)}
     wanted = [
-        *map(_writes_of, watches),
+        *writes.values(),
         {"ns.coll": {"$in": names}, "operationType": {"$nin": [*WRITES, *_HARMLESS]}},
         # A rename over a collection, $out and convertToCapped name it only here.
         {"to.db": database, "to.coll": {"$in": names}, "operationType": "rename"},

@@ -142,23 +142,25 @@ class CatalogueProjection:
                 raise
 
     def prepare(self, span: Span) -> Write:
-        if self._is_cheaper_to_recount(span):
+        if self.is_cheaper_to_recount(span):
             raise StartOver("backlog")
         return self._fold(span).write
 
     def give_up(self, span: Span) -> Write:
         return self._fold(span).give_up
 
-    def _is_cheaper_to_recount(self, span: Span) -> bool:
+    def is_cheaper_to_recount(self, span: Span) -> bool:
         store = self._store
-        histories = span.histories(store.source.name).values()
-        # An inserted document is read once, as in a recount.
-        changed = sum(events[0].operation != "insert" for events in histories)
-        if changed < store.config.min_skip_events:
+        if len(span.events) < store.config.min_skip_events:
             return False
         documents = store.source.estimated_document_count()
         fixed = _CHANGES_PER_TENANT * run_sync(tenants.estimated_count(store))
-        return changed >= documents // _DOCUMENTS_PER_CHANGE + fixed
+        least = max(documents // _DOCUMENTS_PER_CHANGE + fixed, store.config.min_skip_events)
+        if len(span.events) < least:
+            return False
+        # An inserted document is read once, as in a recount.
+        histories = span.histories(store.source.name).values()
+        return sum(events[0].operation != "insert" for events in histories) >= least
 
     def _fold(self, span: Span) -> Fold:
         if cause := break_in(self._store, span):

@@ -82,6 +82,13 @@ class Folder:
             if self._times[key] <= broken_at:
                 self._start_over(projection, cause)
 
+    def would_recount(self, events: Sequence[Event], through: ClusterTime) -> bool:
+        return any(
+            self._projections[key].is_cheaper_to_recount(span_of(events, at, through, None))
+            for key, at in self._times.items()
+            if at < through
+        )
+
     def fold(self, events: Sequence[Event], window: Window, token: Document | None) -> None:
         horizon = window.horizon if run_sync(self._store.topology()).is_sharded else None
         with self._term.folding, self._recovering():

@@ -51,6 +51,9 @@ class Projection(Protocol):
     def begin(self, cause: str) -> tuple[ClusterTime, Write]:
         """A present time to fold from, and what must commit with it."""
 
+    def is_cheaper_to_recount(self, span: Span) -> bool:
+        """If so, `prepare` would start over, and the rest of a backlog need not be read."""
+
     def prepare(self, span: Span) -> Write:
         """Counts, and returns what commits with the position. Raises TooManyRows or StartOver."""
 

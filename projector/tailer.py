@@ -28,6 +28,10 @@ _BACKLOG_COMMIT_SECONDS = 20.0
 _SHORTEST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 _MIN_STILL_SECONDS = 3.0
+# A new reader's cursor starts at the position, and so has to scan the last fold's own writes.
+_LARGE_FOLD_EVENTS = 1_000
+# A backlog is weighed against a recount each time that it has grown by this factor.
+_BACKLOG_GROWTH = 1.25
 # How long a definition that cannot be started waits for its next try.
 _RETRY_SECONDS = 5.0
 
@@ -41,6 +45,8 @@ class Tailer:
         self._list_watches = [watch for it in definitions for watch in it.list_watches]
         self._is_sharded = False
         self._hurried_at = 0.0
+        self._was_large_fold = False
+        self._weighed_events = 0
         self._failures: Counter[ClusterTime] = Counter()
 
     def run(self) -> None:
@@ -108,7 +114,11 @@ class Tailer:
             return True
         if not events:
             # Saving every token would feed the stream with our own commits.
-            return waited >= config.heartbeat_seconds
+            return waited >= (_COMMIT_SECONDS if self._was_large_fold else config.heartbeat_seconds)
+        if len(events) >= max(config.min_skip_events, _BACKLOG_GROWTH * self._weighed_events):
+            self._weighed_events = len(events)
+            if self._folder.would_recount(events, cursor.through):
+                return True
         return waited >= (_BACKLOG_COMMIT_SECONDS if is_behind else _COMMIT_SECONDS)
 
     def _commit(self, cursor: Cursor, events: list[Event]) -> list[Event]:
@@ -118,6 +128,7 @@ class Tailer:
             window = self._read_to_horizon(cursor, events)
         if window is None or window.at <= self._term.position:
             return events
+        self._was_large_fold, self._weighed_events = len(events) >= _LARGE_FOLD_EVENTS, 0
         self._folder.fold(events, window, cursor.token)
         self._term.note_position(window.at)
         lists = {watch.collection for watch in self._list_watches}

@@ -73,11 +73,11 @@ def buckets_of(document: Document | None) -> tuple[Buckets, bool]:
 
 def fits(buckets: Buckets, config: Config) -> bool:
     size = len("".join(buckets).encode()) + _BYTES_PER_BUCKET * len(buckets)
-    return (
+    return not buckets or (
         len(buckets) <= config.max_row_buckets
         and size <= config.max_row_bytes
-        and min(buckets.values(), default=0) >= -_INT64
-        and max(buckets.values(), default=0) < _INT64
+        and min(buckets.values()) >= -_INT64
+        and max(buckets.values()) < _INT64
     )
 
 

@@ -120,6 +120,9 @@ class RollupProjection:
         )
         return now, lambda session: run_sync(records.save_start(store, session, new))
 
+    def is_cheaper_to_recount(self, span: Span) -> bool:
+        return False
+
     def prepare(self, span: Span) -> Write:
         usual = self._store.config.max_fold_rows
         try:
