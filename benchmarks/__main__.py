@@ -19,6 +19,7 @@ SUITES = {
     "varied": "varied:one_project",
     "scale": "reads:at_scale",
     "http": "sidecar:requests",
+    "http-replicated": "replicated:sidecar",
     "routes": "sidecar:routes",
     "notifications": "sidecar:notifications",
     "cli": "command_line:start_up",

@@ -9,6 +9,7 @@ from benchmarks import data
 from benchmarks.harness import Bench, Result, alternate, require_equal, seconds
 from benchmarks.reads import check, stored_overview
 from truetally.core import Catalogue, Count, Family, Tenant
+from truetally.mongo.ids import RAW
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE
@@ -41,7 +42,7 @@ def enable_all(bench: Bench) -> Iterator[Result]:
     """Until every tenant is Fresh. The daemon takes their first checkpoints afterwards."""
     tenants = bench.size(10_000)
     yield _tickets(bench, tenants)
-    yield _reviews(bench, tenants)
+    yield from _reviews(bench, tenants)
 
 
 def _tickets(bench: Bench, tenants: int) -> Result:
@@ -63,13 +64,18 @@ def _tickets(bench: Bench, tenants: int) -> Result:
     return result
 
 
-def _reviews(bench: Bench, tenants: int) -> Result:
+def _reviews(bench: Bench, tenants: int) -> Iterator[Result]:
     with bench.database("reviews") as database, Reader(database, CATALOGUE) as reader:
         data.fill(database, [data.project(f"p{number}") for number in range(tenants)], _DOCUMENTS)
         key = {"project": "$project_id", "votes": "$screenings.decision"}
         result = _timed(Admin(database, CATALOGUE), "studies", key, tenants)
         check(database, stored_overview(reader, "p0"), "p0")
-    return result
+        yield result
+        stored = Admin(database, CATALOGUE).store.rows.with_options(codec_options=RAW)
+        rows = stored.find().to_list()
+        least = seconds(lambda: database.scratch_rows.insert_many(rows)) + (result.baseline or 0)
+    work = f"Floor: that $group, and inserting its {len(rows):,} rows ready-made"
+    yield Result(work, least, "s", result.against, result.baseline, "cost")
 
 
 def _timed(admin: Admin, documents: str, key: dict[str, str], tenants: int) -> Result:

@@ -55,12 +55,13 @@ class Bench:
 
     address: str
     scale: float
+    replica_set: str = "bench"
 
     def size(self, full: int, least: int = 20) -> int:
         return min(full, max(least, int(full * self.scale)))
 
     def uri(self, name: str) -> str:
-        return f"mongodb://{self.address}/{name}?replicaSet=bench"
+        return f"mongodb://{self.address}/{name}?replicaSet={self.replica_set}"
 
     @contextmanager
     def database(self, name: str) -> Iterator[Database[Any]]:

@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import psutil
+from pymongo.database import Database
 
 from benchmarks import data
 from benchmarks.harness import Bench, Result, alternate, p95, seconds
@@ -18,6 +20,7 @@ from truetally.review import CATALOGUE
 
 _LARGE_DOCUMENTS = 200
 _BYTES = 200_000
+_KEYS = [{"$project": {"documentKey": 1, "clusterTime": 1}}]
 
 
 def large_documents(bench: Bench) -> Iterator[Result]:
@@ -81,6 +84,17 @@ def _voters(uri: str, count: int, size: int) -> Iterator[None]:
             voter.join()
 
 
+def _least_amid_writes(database: Database[Any], stream: Any) -> None:
+    """No batch need be empty, so it stops at the first event after its start."""
+    started, ids = database.command("hello")["operationTime"], []
+    for event in iter(stream.try_next, None):
+        ids.append(event["documentKey"]["_id"])
+        if event["clusterTime"] > started:
+            break
+    for _ in ("before", "after"):
+        database.studies.find({"_id": {"$in": ids}}, {"screenings": 1}).to_list()
+
+
 def saturated(bench: Bench) -> Iterator[Result]:
     size = bench.size(10_000)
     with bench.database("saturated") as database, Reader(database, CATALOGUE) as reader:
@@ -90,8 +104,13 @@ def saturated(bench: Bench) -> Iterator[Result]:
             "busy": partial(reader.query, "busy", caller="u0"),
             "find_one": partial(database.projects.find_one, {"_id": "quiet"}),
         }
-        samples: dict[str, list[float]] = {name: [] for name in reads}
-        with bench.projector(database), _voters(bench.uri("saturated"), 4, size):
+        with (
+            bench.projector(database),
+            _voters(bench.uri("saturated"), 4, size),
+            database.studies.watch(_KEYS, max_await_time_ms=0) as stream,
+        ):
+            reads["floor"] = partial(_least_amid_writes, database, stream)
+            samples: dict[str, list[float]] = {name: [] for name in reads}
             for _ in range(bench.size(500)):
                 for name, read in reads.items():
                     samples[name].append(1000 * seconds(read))
@@ -106,3 +125,5 @@ def saturated(bench: Bench) -> Iterator[Result]:
             "cost",
             5,
         )
+    floor, single = p95(samples["floor"]), p95(samples["find_one"])
+    yield Result("Floor: p95 of its commands alone", floor, "ms", "a `find_one`", single, "cost")

@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from truetally.mongo.connection import connect_async
 
 bundles = connect_async(os.environ["TRUETALLY_URI"]).bundles
+remembered: list[bytes] = []
 
 
 async def query(request: Request) -> Response:
@@ -16,6 +17,13 @@ async def query(request: Request) -> Response:
     return Response(orjson.dumps(document), media_type="application/json")
 
 
+async def fixed(request: Request) -> Response:
+    if not remembered:
+        remembered.append(orjson.dumps(await bundles.find_one()))
+    return Response(remembered[0], media_type="application/json")
+
+
 app = FastAPI()
 # A bare route, which skips the framework's validation.
 app.add_route("/api/projects/{project}/statistics/current/query", query, methods=["POST"])
+app.add_route("/fixed", fixed, methods=["POST"])

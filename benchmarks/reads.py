@@ -2,7 +2,7 @@
 
 import random
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -14,11 +14,15 @@ from benchmarks import data
 from benchmarks.facet import live_figures, same_figures
 from benchmarks.harness import Bench, Result, alternate, require_equal
 from truetally.core import Breakdown
+from truetally.mongo.cursor import Cursor
+from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Bundle, Reader
 from truetally.review import CATALOGUE
-from truetally.source.parts import PartCounter
+from truetally.source.parts import PartCounter, breakdowns_for
 from truetally.source.tally import Tally
+from truetally.store.activity import catalogue_watches
+from truetally.store.controls import read_controls
 
 FACET = "live $facet"
 # studies: (target when unchanged, target just after a write)
@@ -49,6 +53,18 @@ def least_after_a_write(database: Database[Any], stream: Any) -> None:
         database.studies.find_one({"_id": ids[-1]}, {"screenings": 1})
 
 
+def _least_at_first(admin: Admin) -> None:
+    store = admin.store
+    at = run_sync(store.now())
+    cursor = Cursor(
+        store.database, run_sync(store.topology()), catalogue_watches(store, folding=False), at
+    )
+    run_sync(cursor.open())
+    run_sync(read_controls(store, "p", at))
+    store.rows.find({}, limit=10).to_list()
+    run_sync(cursor.close())
+
+
 def against_facet(bench: Bench) -> Iterator[Result]:
     for full, (unchanged_target, written_target) in _TARGETS.items():
         size = bench.size(full)
@@ -63,7 +79,11 @@ def against_facet(bench: Bench) -> Iterator[Result]:
             repeats, rounds = {"ours": 50, "floor": 50, "new": 5}, 30 if full < 10_000 else 5
             with bench.projector(database):
                 hello = partial(database.command, "hello")
-                extra = {"floor": hello, "new": partial(one_shot, database, "p")}
+                extra = {
+                    "floor": hello,
+                    "new": partial(one_shot, database, "p"),
+                    "new floor": partial(_least_at_first, admin),
+                }
                 idle = alternate({**actions, **extra}, rounds, repeats)
                 with database.studies.watch(
                     [{"$project": {"documentKey": 1}}], max_await_time_ms=0
@@ -90,7 +110,19 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                     target=written_target,
                 )
                 yield Result(
-                    f"Overview, new reader each time, {at}", idle["new"], "ms", FACET, idle["facet"]
+                    f"Overview, new reader each time, {at}",
+                    idle["new"],
+                    "ms",
+                    FACET,
+                    idle["facet"],
+                    target=1 if full == 1_000 else None,
+                )
+                yield Result(
+                    f"Floor: a new cursor, the controls and the rows, {at}",
+                    idle["new floor"],
+                    "ms",
+                    FACET,
+                    idle["facet"],
                 )
                 yield Result(f"Floor: one `hello`, {at}", idle["floor"], "ms", FACET, idle["facet"])
                 yield Result(
@@ -104,7 +136,7 @@ def against_facet(bench: Bench) -> Iterator[Result]:
                     yield from recounts(database, admin, reader, at)
 
 
-def _group_only(admin: Admin) -> None:
+def _group_only(admin: Admin, breakdowns: Sequence[Breakdown]) -> None:
     """The recount's scans, side by side, with nothing classified."""
 
     def scan(breakdown: Breakdown) -> None:
@@ -113,7 +145,7 @@ def _group_only(admin: Admin) -> None:
         admin.store.source.aggregate_raw_batches(pipeline).to_list()
 
     with ThreadPoolExecutor() as threads:
-        list(threads.map(scan, CATALOGUE.breakdowns))
+        list(threads.map(scan, breakdowns))
 
 
 def recounts(
@@ -121,12 +153,14 @@ def recounts(
 ) -> Iterator[Result]:
     listed = reader.describe("p", caller=SYSTEM)["selections"]
     everything = [it for it in listed if not it["metric"].startswith("reviewer-")]
+    shown = frozenset(it.metric for it in reader.query("p", caller=SYSTEM))
     live = partial(reader.query, "p", everything, caller=SYSTEM, live=True)
     times = alternate(
         {
             "live": live,
             "facet": partial(live_figures, database, "p", all_families=True),
-            "floor": partial(_group_only, admin),
+            "floor": partial(_group_only, admin, CATALOGUE.breakdowns),
+            "overview floor": partial(_group_only, admin, breakdowns_for(CATALOGUE, shown)),
             "rebuild": partial(admin.rebuild, "p"),
             "overview": partial(reader.query, "p", caller=SYSTEM, live=True),
             "overview facet": partial(live_figures, database, "p"),
@@ -149,7 +183,19 @@ def recounts(
         f"Rebuild, all families, {at}", times["rebuild"], "ms", FACET, times["facet"], target=target
     )
     yield Result(
-        f"Live fallback, overview, {at}", times["overview"], "ms", FACET, times["overview facet"]
+        f"Live fallback, overview, {at}",
+        times["overview"],
+        "ms",
+        FACET,
+        times["overview facet"],
+        target=target,
+    )
+    yield Result(
+        f"Floor: the server's grouping for the overview, {at}",
+        times["overview floor"],
+        "ms",
+        FACET,
+        times["overview facet"],
     )
 
 

@@ -196,9 +196,19 @@ def _reads(bench: Bench, database: Database[Any], reader: Reader) -> Iterator[Re
         march = distinct_users(datetime(2024, 3, 1), 31)
         yield compare("distinct users in a calendar month", lambda: unseen(march), 10)
         yield compare("the same users, just after a write", lambda: march, None, before=move)
-        yield compare("distinct users in any 30 days", lambda: distinct_users(instant(30), 30), 10)
+        any_month = lambda: distinct_users(instant(30), 30)  # noqa: E731
+        yield (distinct := compare("distinct users in any 30 days", any_month, 10))
+        work = "floor: the server merging 30 days' sets, as plain arrays"
+        yield Result(work, _least_merge(database), "ms", "that pipeline", distinct.baseline)
         yield _against_merge(database, reader, year, write)
         yield from _live(database, reader)
+
+
+def _least_merge(database: Database[Any]) -> float:
+    sets = {"$group": {"_id": _DAY, "user": {"$addToSet": "$user"}}}
+    database.orders.aggregate([between(START, 30), sets, {"$out": "sets"}])
+    merging = [{"$unwind": "$user"}, *distinct_users(START, 30)[1:]]
+    return alternate({"floor": lambda: list(database.sets.aggregate(merging))}, 15)["floor"]
 
 
 def _against_merge(

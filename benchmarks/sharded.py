@@ -23,26 +23,32 @@ _SCREENING = ["project-screening@project"]
 
 
 def through_a_router(bench: Bench) -> Iterator[Result]:
-    size = bench.size(10_000)
-    for journal_ms in (100, 5):
-        figures = measure(size, bench.size(20, least=3), journal_ms)
-        for kind in ("default", "declared"):
+    for full, config_members in ((10_000, 1), (10_000, 3), (100_000, 3)):
+        size, rounds = bench.size(full), bench.size(12, least=3)
+        figures = measure(size, rounds, config_members)
+        setting = f"Two shards, a config server of {config_members}"
+        for kind in ("default", "declared", "floor"):
             for when in ("unchanged", "after a write"):
-                work = f"Two shards, journal every {journal_ms} ms: {kind} read, {when}"
-                live = figures[f"live ms, {when}"]
                 yield Result(
-                    work, figures[f"{kind} ms, {when}"], "ms", f"`--live`, {size:,} studies", live
+                    f"{setting}: {kind} read, {when}",
+                    figures[f"{kind} ms, {when}"],
+                    "ms",
+                    f"`--live`, {size:,} studies",
+                    figures[f"live ms, {when}"],
+                    target=20 if kind == "default" else None,
                 )
     yield Result("Two shards: one projector's fold", figures["projector events/s"], "events/s")
 
 
-def measure(studies: int = 10_000, rounds: int = 30, journal_ms: int = 100) -> dict[str, float]:
+def measure(studies: int, rounds: int, config_members: int) -> dict[str, float]:
     """Median milliseconds of each kind of read, and the events folded per second.
 
-    Every server has one member, so a default read waits for the config server's next journal
-    flush. `journal_ms` is the interval between those; 100 is MongoDB's default.
+    With a config server of one member, a default read waits for its next journal flush.
     """
-    with servers.sharded_cluster(parameters={"journalCommitInterval": journal_ms}) as cluster:
+    with servers.sharded_cluster(
+        parameters={"journalCommitInterval": 100},  # MongoDB's default
+        replicated=["config"] if config_members == 3 else [],
+    ) as cluster:
         database = connect(servers.with_database(cluster.uri, "bench") + "?w=majority")
         with database.client:
             shard_studies(database, "project")
@@ -74,9 +80,12 @@ def _reads(database, rounds: int) -> dict[str, float]:
             hook.update(rng.choice(ids), {"$set": {"screenings": votes}})
 
         hook, ids = Hook(database, CATALOGUE), database.studies.distinct("_id")
+        # The floor only takes a time that the stream can reach, and reads no event.
+        topology, fewest = run_sync(hook.store.topology()), [hook.store.projector.name, "studies"]
         reads = {
             "default": partial(read, default),
             "declared": partial(read, declared),
+            "floor": lambda: run_sync(topology.window(fewest, time.monotonic() + 1)),
             "live": partial(read, default, live=True),
         }
         return {

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import orjson
@@ -79,7 +80,7 @@ def _rates(
     return [statistics.median(it) for it in zip(*rounds, strict=True)]
 
 
-def requests(bench: Bench) -> Iterator[Result]:
+def requests(bench: Bench, target: float = 3) -> Iterator[Result]:
     rng, their_port = random.Random(6), free_port()
     with _served(bench, bench.size(10_000)) as (database, studies, port, _):
         bundle = one_shot(database, "p")
@@ -107,9 +108,14 @@ def requests(bench: Bench) -> Iterator[Result]:
                     "requests/s",
                     _PRECOMPUTED,
                     theirs,
-                    target=None if write else 3,
+                    target=None if write else target,
                 )
-            yield _rollup_requests(bench, database, port, their_port)
+            [fixed] = _rates(bench, {their_port: request("POST", "/fixed")})
+            [theirs] = _rates(bench, {their_port: _QUERY})
+            yield Result(
+                "Floor: the same bytes from memory", fixed, "requests/s", _PRECOMPUTED, theirs
+            )
+            yield replace(_rollup_requests(bench, database, port, their_port), target=target)
 
 
 def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_port: int) -> Result:
@@ -121,7 +127,7 @@ def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_por
     query = request("POST", "/api/rollups/days/query", b"{}")
     ours, theirs = _rates(bench, {port: query, their_port: _QUERY})
     work = f"Sidecar, {_CONNECTIONS} connections, a rollup's 30 days"
-    return Result(work, ours, "requests/s", _PRECOMPUTED, theirs, target=3)
+    return Result(work, ours, "requests/s", _PRECOMPUTED, theirs)
 
 
 async def _once(port: int) -> bytes:

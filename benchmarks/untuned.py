@@ -39,7 +39,7 @@ def _growth(work: str, runs: list[tuple[float, float]]) -> Iterator[Result]:
 
 
 def orders(bench: Bench) -> Iterator[Result]:
-    """Every order has its own time and price, so no two footprints group."""
+    """Every order has its own time and price."""
     rng, runs, size = random.Random(4), [], bench.size(200_000, least=200)
     sums = {"_id": "$state", "orders": {"$sum": 1}, "revenue_cents": {"$sum": "$total.cents"}}
     with bench.database("orders") as database, Reader(database, ORDERS) as reader:
@@ -66,7 +66,12 @@ def orders(bench: Bench) -> Iterator[Result]:
         f"{size:,} orders, just after a write", times["ours"], "ms", "live $group", times["group"]
     )
     yield Result(
-        f"{size:,} orders, live fallback", times["live"], "ms", "live $group", times["group"]
+        f"{size:,} orders, live fallback",
+        times["live"],
+        "ms",
+        "live $group",
+        times["group"],
+        target=0.7,
     )
     yield from _growth(f"{size:,} orders, `enable`", runs)
 

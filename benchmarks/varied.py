@@ -20,7 +20,8 @@ def one_project(bench: Bench) -> Iterator[Result]:
         admin = data.fill(database, [project], 0)
         data.insert(database, "studies", (data.varied_study(rng, project, n) for n in range(size)))
         admin.enable("p")
-        yield from recounts(database, admin, reader, f"{size:,} varied studies", target=0.7)
+        results = list(recounts(database, admin, reader, f"{size:,} varied studies", target=0.7))
+        yield from results
         scenario = Scenario(bench, database, admin, [f"p-{number}" for number in range(size)])
         ours = scenario.ours(scenario.update)
         check(database, one_shot(database, "p"), "p")
@@ -28,3 +29,5 @@ def one_project(bench: Bench) -> Iterator[Result]:
         theirs = scenario.theirs("tally")
     work = f"Backlog of {size:,} updates, one varied project"
     yield Result(work, ours.seconds, "s", "a loop that tallies votes", theirs.seconds, target=3)
+    grouping = next(it for it in results if it.work.startswith("Floor")).ours / 1000
+    yield Result("Floor: the recount's grouping alone", grouping, "s", "that loop", theirs.seconds)

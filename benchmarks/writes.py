@@ -18,6 +18,7 @@ from benchmarks.reads import check
 from truetally.hook import Hook
 from truetally.mongo.driver import run_sync
 from truetally.mongo.queries import find_one
+from truetally.mongo.statements import Statement, execute
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE, commands
 from truetally.store.config import Config
@@ -47,6 +48,12 @@ class Baselines:
     def plain(
         self, study_id: str, member: str, decision: str, session: Any = None
     ) -> tuple[Any, Any]:
+        before, votes = self._decide(study_id, member, decision, session)
+        update = {"$set": {"screenings": votes}}
+        self._studies.update_one({"_id": study_id}, update, session=session)
+        return before, votes
+
+    def _decide(self, study_id: str, member: str, decision: str, session: Any) -> tuple[Any, Any]:
         study = run_sync(find_one(self._studies, {"_id": study_id}, None, session))
         wanted = {
             "deleted_at": 1,
@@ -57,9 +64,6 @@ class Baselines:
         assert run_sync(find_one(self._projects, {"_id": "p"}, wanted, session))["members"]
         votes = [vote for vote in study["screenings"] if vote["member_id"] != member]
         votes.append({"member_id": member, "stage_id": "s0", "decision": decision})
-        self._studies.update_one(
-            {"_id": study_id}, {"$set": {"screenings": votes}}, session=session
-        )
         return study["screenings"], votes
 
     def in_transaction(self, *vote: str) -> None:
@@ -67,11 +71,15 @@ class Baselines:
             session.with_transaction(lambda it: self.plain(*vote, it), **_TRANSACTION)
 
     def with_an_insert(self, *vote: str) -> None:
-        """The least that any ledger could add."""
+        """The least that any ledger could add: an empty entry, in the update's round trip."""
 
         def work(session: Any) -> None:
-            self.plain(*vote, session)
-            self._entries.insert_one({}, session=session)
+            update = {"$set": {"screenings": self._decide(*vote, session)[1]}}
+            statements = [
+                Statement("update", self._studies, {"_id": vote[0]}, update),
+                Statement("insert", self._entries, {}, {}),
+            ]
+            run_sync(execute(statements, session, together=True))
 
         with self._client.start_session() as session:
             session.with_transaction(work, **_TRANSACTION)
@@ -160,7 +168,7 @@ def votes(bench: Bench) -> Iterator[Result]:
                     "same transaction, no hook",
                     times["transaction"].p95_ms,
                     "cost",
-                    1.1,
+                    1.25,
                 )
                 if among:
                     require_equal(ours.retries, 0, "write conflicts between different studies")

@@ -8,6 +8,7 @@ from tests.support import generate
 from tests.support.world import SCREENING, eventually, vote
 from truetally.core.errors import LeaseLost
 from truetally.mongo.driver import run_sync
+from truetally.projector.catalogue import CatalogueProjection
 from truetally.projector.fold import Fold
 from truetally.projector.projection import TooManyRows
 from truetally.store import jobs
@@ -150,3 +151,37 @@ def test_a_large_backlog_of_updates_is_recounted_rather_than_folded(make_world):
         assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 1_000
         world.await_stored(selections=[SCREENING], reader=world.new_reader(writers="declared"))
     assert world.store.control.find_one({"_id": "build"})["cause"] == "backlog"
+
+
+def test_the_rest_of_such_a_backlog_is_not_read(make_world, monkeypatch):
+    world, sizes, prepare = make_world(min_skip_events=100), [], CatalogueProjection.prepare
+    if world.database.client.is_mongos:
+        pytest.skip("on shards nothing is decided before the horizon")
+
+    def noting(projection, span):
+        sizes.append(len(span.events))
+        return prepare(projection, span)
+
+    world.add_project(studies=1_000)
+    for number in range(12):
+        world.studies.update_many({}, {"$set": {"screenings": [vote(f"m{number}", "include")]}})
+    monkeypatch.setattr(CatalogueProjection, "prepare", noting)
+    with world.projector():
+        assert world.await_stored(selections=[SCREENING])[SCREENING]["started"] == 1_000
+        world.await_fold()
+    assert 0 < max(sizes) <= 5_000
+
+
+def test_the_position_passes_a_large_folds_own_writes_before_any_heartbeat(make_world):
+    world = make_world(heartbeat_seconds=3_600)
+    if world.database.client.is_mongos:
+        pytest.skip("a router has no oplog")
+    world.add_project(studies=1_200)
+    with world.database.client.start_session() as session:
+        update = {"$set": {"screenings": [vote("m1", "include")]}}
+        session.with_transaction(lambda it: world.studies.update_many({}, update, session=it))
+    oplog = world.database.client.local["oplog.rs"]
+    folds = {"ts": {"$gt": session.operation_time}, "o.applyOps.ns": world.store.rows.full_name}
+    with world.projector():
+        fold = eventually(lambda: oplog.find_one(folds))
+        eventually(lambda: world.position() >= fold["ts"])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.rollups.shop import CONFIG, Shop
 from tests.support.tools import Tap
+from truetally.mongo.watches import stages
 from truetally.store.config import Config
 
 EXAMPLES = {
@@ -61,3 +62,12 @@ def test_a_transaction_too_large_for_one_rebuilds_that_one_alone(database):
         for example in EXAMPLES.values():
             shop.ask(example)
         assert starts(shop) == {"cents": 1, "codes": 1, "prices": 2}
+
+
+def test_their_stream_is_filtered_as_cheaply_as_that_of_one(world):
+    shop = Shop(world.database)
+    with shop.reader:
+        create_all(shop)
+        watches = [it.watches for it in shop.reader.rollups()]
+    everything = [watch for own in watches for watch in own]
+    assert stages("shop", everything, False)[0] == stages("shop", watches[0], False)[0]

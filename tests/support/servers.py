@@ -142,7 +142,7 @@ def sharded_cluster(
 ):
     """A config server, the shards `shard0` and `shard1`, and a router.
 
-    The shards named in `replicated` have three members, and the others one.
+    Those named in `replicated`, "config" too, have three members, and the others one.
     """
     # With one member each, every default read would wait for the next periodic journal flush.
     parameters = {"journalCommitInterval": 5, **(parameters or {})}

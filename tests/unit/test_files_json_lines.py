@@ -42,6 +42,7 @@ def test_canonical_extended_json_is_read(read):
         ({"_id": {"$oid": "xyz"}}, "column '_id': {'$oid': 'xyz'} is not Extended JSON"),
         ({"_id": {"$ne": None}}, "is not Extended JSON"),
         ({"at": {"$date": "tomorrow"}}, "{'$date': 'tomorrow'} is not Extended JSON"),
+        ({"answers": [WHO | {"question_id": "q", "version": 1e19}]}, "'answers.0.version'"),
         ({"answers": [WHO | {"question_id": "q", "version": True}]}, "'answers.0.version'"),
         ({"big": 2**63}, "MongoDB cannot store this study"),
         ({"a\0b": 1}, "MongoDB cannot store this study"),
@@ -66,10 +67,12 @@ def test_other_json_is_refused(refusal, content, expected):
     assert expected in refusal(content)
 
 
-@pytest.mark.parametrize("version", [{"$numberLong": "2"}, 2.0])
-def test_other_types_of_whole_number_and_far_dates_are_valid_in_the_arrays(read, version):
+@pytest.mark.parametrize(
+    ("version", "number"), [({"$numberLong": "2"}, 2), (2.0, 2), (2**40, 2**40)]
+)
+def test_other_types_of_whole_number_and_far_dates_are_valid_in_the_arrays(read, version, number):
     study = {
         "answers": [WHO | {"question_id": "q", "version": version}],
         "reservations": [WHO | {"expires_at": {"$date": {"$numberLong": "1400000000000000"}}}],
     }
-    assert read(json.dumps(study))[0].fields["answers"][0]["version"] == 2
+    assert read(json.dumps(study))[0].fields["answers"][0]["version"] == number
