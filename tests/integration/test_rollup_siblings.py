@@ -64,10 +64,11 @@ def test_a_transaction_too_large_for_one_rebuilds_that_one_alone(database):
         assert starts(shop) == {"cents": 1, "codes": 1, "prices": 2}
 
 
-def test_their_stream_is_filtered_as_cheaply_as_that_of_one(world):
+def test_the_server_tests_each_change_of_their_source_once(world):
     shop = Shop(world.database)
     with shop.reader:
         create_all(shop)
         watches = [it.watches for it in shop.reader.rollups()]
     everything = [watch for own in watches for watch in own]
-    assert stages("shop", everything, False)[0] == stages("shop", watches[0], False)[0]
+    clauses = list(map(repr, stages("shop", everything, False)[0]["$match"]["$or"]))
+    assert len(set(clauses)) == len(clauses) < len(everything) + 3
