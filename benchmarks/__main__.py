@@ -23,6 +23,7 @@ SUITES = {
     "routes": "sidecar:routes",
     "notifications": "sidecar:notifications",
     "cli": "command_line:start_up",
+    "commands": "commands:at_two_sizes",
     "votes": "writes:votes",
     "writers": "writes:other_writers",
     "neighbour": "neighbours:large_documents",

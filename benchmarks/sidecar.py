@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import orjson
 import uvloop
+from bson import json_util
 from pymongo.database import Database
 
 from benchmarks import data, rollups
@@ -116,6 +118,7 @@ def requests(bench: Bench, target: float = 3) -> Iterator[Result]:
                 "Floor: the same bytes from memory", fixed, "requests/s", _PRECOMPUTED, theirs
             )
             yield replace(_rollup_requests(bench, database, port, their_port), target=target)
+            yield _new_ranges(database, port)
 
 
 def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_port: int) -> Result:
@@ -128,6 +131,28 @@ def _rollup_requests(bench: Bench, database: Database[Any], port: int, their_por
     ours, theirs = _rates(bench, {port: query, their_port: _QUERY})
     work = f"Sidecar, {_CONNECTIONS} connections, a rollup's 30 days"
     return Result(work, ours, "requests/s", _PRECOMPUTED, theirs)
+
+
+def _new_ranges(database: Database[Any], port: int) -> Result:
+    """One request at a time, each for a range that nobody has asked for."""
+    rng = random.Random(9)
+
+    def month() -> rollups.Pipeline:
+        return rollups.by_day(rollups.START + timedelta(days=300 * rng.random()), 30)
+
+    with asyncio.Runner() as runner:
+        connection = runner.run(Connection.open(port))
+
+        def ours() -> None:
+            body = json_util.dumps({"match": month()[0]["$match"]}).encode()
+            answer = runner.run(connection.send(request("POST", "/api/rollups/days/query", body)))
+            assert b'"Materialized"' in answer
+
+        actions = {"ours": ours, "live": lambda: list(database.orders.aggregate(month()))}
+        times = alternate(actions, 20)
+        connection.close()
+    work = "Sidecar, a new range of 30 days"
+    return Result(work, times["ours"], "ms", rollups.LIVE, times["live"])
 
 
 async def _once(port: int) -> bytes:

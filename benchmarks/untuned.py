@@ -10,13 +10,15 @@ from bson import ObjectId
 
 from benchmarks import data
 from benchmarks.facet import live_figures
-from benchmarks.harness import Bench, Result, alternate, require_equal, run_command
+from benchmarks.harness import Bench, Result, alternate, require_equal, run_command, seconds, until
 from benchmarks.reads import FACET, check, stored_overview
 from examples.orders import ORDERS
 from truetally.hook import Hook
+from truetally.mongo.driver import run_sync
 from truetally.projector import Admin
 from truetally.reader import SYSTEM, Reader
 from truetally.review import CATALOGUE, commands
+from truetally.store.position import read_position
 
 _SHOP = ObjectId("65a000000000000000000001")
 _SMALLER = "a tenth of the size"
@@ -38,6 +40,13 @@ def _growth(work: str, runs: list[tuple[float, float]]) -> Iterator[Result]:
     yield Result(f"{work}: peak memory", large_memory, "MB", _SMALLER, small_memory, "cost", 10)
 
 
+def _fold(bench: Bench, admin: Admin, option: tuple[str, str]) -> None:
+    store = admin.store
+    now = run_sync(store.now())
+    with bench.projector(store.database, *option):
+        until(lambda: run_sync(read_position(store)).times.get(store.prefix, 0) >= now)
+
+
 def orders(bench: Bench) -> Iterator[Result]:
     """Every order has its own time and price."""
     rng, runs, size = random.Random(4), [], bench.size(200_000, least=200)
@@ -48,7 +57,7 @@ def orders(bench: Bench) -> Iterator[Result]:
         for count in (size // 10, size - size // 10):
             admin.disable(_SHOP)
             data.insert(database, "orders", (_order(rng) for _ in range(count)))
-            admin.run_job("backfill", str(_SHOP))
+            folding = seconds(partial(_fold, bench, admin, option))
             runs.append(run_command(bench, database, "enable", _SHOP, *option))
 
         def by_hand() -> dict[str, Any]:
@@ -73,6 +82,7 @@ def orders(bench: Bench) -> Iterator[Result]:
         times["group"],
         target=0.7,
     )
+    yield Result("A projector's start, and its fold of new orders", count / folding, "orders/s")
     yield from _growth(f"{size:,} orders, `enable`", runs)
 
 

@@ -18,7 +18,9 @@ def calls_under_way() -> list[Call]:
     calls: list[Call] = []
     frame: FrameType | None = sys._getframe(2)
     while frame:
-        _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+        # A compiled module's frame has no instruction, and so no place.
+        places = islice(frame.f_code.co_positions(), max(frame.f_lasti, 0) // 2, None)
+        _, line, _, column = next(places, (None,) * 4)
         calls.append(Call(str(frame.f_globals.get("__name__")), (line, column)))
         frame = None if frame.f_code.co_name == "<module>" else frame.f_back
     return calls

@@ -21,7 +21,8 @@ Overlay = Mapping[bytes, Document | None]
 
 # Such a row has one entry. Testing each entry of a large set would cost more than merging it.
 _MARK = {"$getField": {"field": "uncounted", "input": {"$first": "$entries"}}}
-_REFUSE_UNCOUNTED = {"$match": {"$expr": {"$cond": [_MARK, {"$toInt": _MARK}, True]}}}
+# A $match would be merged with the one that chooses the rows, and might be tested before it.
+_REFUSE_UNCOUNTED = {"$redact": {"$cond": [_MARK, {"$toInt": _MARK}, "$$KEEP"]}}
 
 
 class Answering:
