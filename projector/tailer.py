@@ -26,7 +26,8 @@ _COMMIT_SECONDS = 0.25
 _BACKLOG_COMMIT_SECONDS = 20.0
 # The pause between polls grows with the quiet, since hosted servers ration commands.
 _SHORTEST_PAUSE_SECONDS = 0.02
-_LONGEST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 0.5
+_HURRY_SECONDS = 1.0
 _MIN_STILL_SECONDS = 3.0
 # A new reader's cursor starts at the position, and so has to scan the last fold's own writes.
 _LARGE_FOLD_EVENTS = 1_000
@@ -149,9 +150,9 @@ class Tailer:
 
     def _rest(self, quiet_seconds: float) -> None:
         longest = min(_LONGEST_PAUSE_SECONDS, self._config.heartbeat_seconds)
-        pause = min(max(quiet_seconds / 4, _SHORTEST_PAUSE_SECONDS), longest)
+        pause = min(max(quiet_seconds / 10, _SHORTEST_PAUSE_SECONDS), longest)
         self._term.fold_wanted.wait(pause)
         # A router holds events back until every shard has passed them, however idle it is.
-        if self._is_sharded and time.monotonic() - self._hurried_at > _LONGEST_PAUSE_SECONDS:
+        if self._is_sharded and time.monotonic() - self._hurried_at > _HURRY_SECONDS:
             self._hurried_at = time.monotonic()
             take_window(self._term, self._folder.watches)
