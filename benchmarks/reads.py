@@ -22,6 +22,7 @@ from truetally.review import CATALOGUE
 from truetally.source.parts import PartCounter, breakdowns_for
 from truetally.source.tally import Tally
 from truetally.store.activity import catalogue_watches
+from truetally.store.config import Config
 from truetally.store.controls import read_controls
 
 FACET = "live $facet"
@@ -212,7 +213,11 @@ def at_scale(bench: Bench) -> Iterator[Result]:
         with bench.process(many, *command, env=unlimited, stdout=subprocess.DEVNULL) as enabling:
             data.load(large, [data.project("p")], huge)
             require_equal(enabling.wait(), 0, "the exit status of enable")
-        readers = [exits.enter_context(Reader(it, CATALOGUE)) for it in (small, large, many)]
+        # No projector runs, so each first read scans the oplog of the other databases' loading.
+        patient = Config(catch_up_seconds=120)
+        readers = [
+            exits.enter_context(Reader(it, CATALOGUE, patient)) for it in (small, large, many)
+        ]
         names = iter(rng.sample(range(fleet), fleet))
         first = alternate(
             {"first": lambda: stored_overview(readers[2], f"p{next(names)}")}, fleet - 1
