@@ -1,5 +1,6 @@
-# Every target sets up what it needs. It takes Python 3.11 or later, and make.
-PYTHON ?= python3
+# Every target sets up what it needs. It takes make, and the Python that .python-version names.
+# That is not 3.15, for which orjson has no wheel yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PINNED := .venv/.pinned
 READY := .venv/.ready
@@ -53,7 +54,7 @@ soak-rollups: $(READY)
 	$(BIN)/python -m tests.soak.rollups $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Truetally needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	@command -v $(PYTHON) >/dev/null || { echo "Install $(PYTHON), or name it: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 $(PINNED): requirements-dev.txt | $(BIN)/pip

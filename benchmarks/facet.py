@@ -150,7 +150,7 @@ def _other_figures(groups: Document) -> Counter[tuple[str, ...]]:
     return figures
 
 
-def same_figures(bundle: "Bundle", figures: Figures) -> Figures:
+def same_figures(bundle: Bundle, figures: Figures) -> Figures:
     """The bundle's values for the keys of `figures`."""
     found = {}
     for selection, *path in figures:

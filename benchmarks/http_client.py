@@ -25,7 +25,7 @@ class Connection:
         self._reader, self._writer = reader, writer
 
     @classmethod
-    async def open(cls, port: int) -> "Connection":
+    async def open(cls, port: int) -> Connection:
         for _ in range(600):
             try:
                 return cls(*await asyncio.open_connection("127.0.0.1", port))

@@ -105,11 +105,11 @@ class App:
                 return []
         return self.catalogues
 
-    def one_admin(self) -> "Admin":
+    def one_admin(self) -> Admin:
         """For a command that works on one catalogue, or on the rollups alone."""
         return self.admins([self.catalogue] if self.catalogues_in_use else [])[0]
 
-    def admins(self, catalogues: Sequence[Catalogue]) -> list["Admin"]:
+    def admins(self, catalogues: Sequence[Catalogue]) -> list[Admin]:
         """One for each, or one with none."""
         from truetally.projector import Admin
 

@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     namespace: dict[str, Any]
     scopes: tuple[Scope, ...]
 
-    def inside(self, scope: Scope) -> "_Place":
+    def inside(self, scope: Scope) -> _Place:
         return _Place(self.namespace, (scope, *self.scopes))
 
 
@@ -132,7 +132,7 @@ class _Trace:
 def _parse(file: str) -> ast.Module | None:
     try:
         return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):  # the file is no longer the one that was imported
+    except SyntaxError, ValueError:  # the file is no longer the one that was imported
         return None
 
 

@@ -98,7 +98,7 @@ class DemoProject:
     def _apply(self, command: Command) -> bool:
         try:
             self._hook.apply(command)
-        except (InvalidCommand, DocumentExists, DocumentNotFound):
+        except InvalidCommand, DocumentExists, DocumentNotFound:
             # Someone else changed the study or the project first, as people do in a demo.
             return False
         return True

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
-
-S = TypeVar("S")
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ SYSTEM = System()
 Caller = Principal | System | str
 
 
-class Access(NamedTuple, Generic[S]):
+class Access[S](NamedTuple):
     """`enter` is asked first, for anything about the tenant; `read` once per selection.
 
     With `administer`, `task` is "export", "audit", "rebuild" or "checkpoint", or "" for the rest. A

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from truetally.core.access import Access, token_names_tenant
 from truetally.core.breakdown import Breakdown
-from truetally.core.caching import cached_property
 from truetally.core.callers import calls_under_way
 from truetally.core.errors import InvalidCatalogue, InvalidCommand, InvalidSelection
 from truetally.core.family import Family, View, check_name
@@ -18,7 +18,6 @@ from truetally.core.keys import digest, to_json
 from truetally.core.selection import Selection, arguments_of
 from truetally.core.tenant import NoTenant, Tenant
 
-S = TypeVar("S")
 Stages = Sequence[Mapping[str, Any]]
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -37,7 +36,7 @@ class References(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings(Generic[S]):
+class Settings[S]:
     """One document per tenant, whose `_id` is the tenant id. A tenant without one is unknown.
 
     `parse` raises ValueError for a document that it cannot read. `hidden` gives the partitions

@@ -148,7 +148,7 @@ def _exact(value: object) -> bytes:
     """A key that keeps apart what Python takes for equal, such as 1 and True."""
     try:
         return bson.encode({"": value}, False, CODEC)
-    except (InvalidDocument, OverflowError):  # a number that was a Decimal128 or a large double
+    except InvalidDocument, OverflowError:  # a number that was a Decimal128 or a large double
         return ascii(value).encode()
 
 

@@ -68,7 +68,7 @@ class Deltas:
         if len(self._weights) > _MAX_WEIGHTS:
             self.flush()
 
-    def record(self, changes: Iterable[Change]) -> "Deltas":
+    def record(self, changes: Iterable[Change]) -> Deltas:
         outcomes, names = self._classifier.outcomes, self._classifier.names
         weights, moved_at, everything = self._weights, self.moved_at, range(len(names))
         for time, before, after in changes:

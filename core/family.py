@@ -5,16 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue
 from truetally.core.footprint import Tree, tree_of
 from truetally.core.keys import Key, encode_row
 
-S = TypeVar("S")
 Values = Mapping[str, Any]
-T = TypeVar("T")
 
 _MAX_DERIVED = 16
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
@@ -46,12 +44,12 @@ def utc_now() -> datetime:
 
 
 @dataclass(slots=True)
-class Context(Generic[S]):
+class Context[S]:
     """What a view sees: one tenant's rows, settings and flags, all from one snapshot."""
 
     settings: S
     flags: frozenset[str]
-    _family: "Family"
+    _family: Family
     _read: Callable[[str, str], DecodedRow]
     _clock: Callable[[], datetime] = utc_now
 
@@ -67,7 +65,7 @@ class Context(Generic[S]):
         """The visible buckets of one row, in a fixed order."""
         return self._read(self._family.name, encode_row(key)).buckets.copy()
 
-    def derive(self, function: Callable[[Counter[Key], S], T], *key: object) -> T:
+    def derive[T](self, function: Callable[[Counter[Key], S], T], *key: object) -> T:
         """`function(row, settings)`, run once until either changes. Do not change the result."""
         buckets, derived = self._read(self._family.name, encode_row(key))
         result: T = (
@@ -78,7 +76,7 @@ class Context(Generic[S]):
             derived[function] = result
         return result
 
-    def of(self, family: "Family") -> "Context[S]":
+    def of(self, family: Family) -> Context[S]:
         """The context of a family that this one `uses`."""
         if family is not self._family and family not in self._family.uses:
             raise InvalidCatalogue(f"Add {family.name} to the `uses` of {self._family.name}.")
@@ -115,7 +113,7 @@ class Family:
     views: Mapping[str, View | Callable[..., Values]]
     footprint: Sequence[str] = ()
     classify: Callable[[dict[str, Any]], Iterable[Count]] | None = None
-    uses: Sequence["Family"] = ()
+    uses: Sequence[Family] = ()
     version: int | str = 1
     days: Sequence[str] = ()
     amounts: Sequence[str] = ()

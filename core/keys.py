@@ -72,7 +72,7 @@ def _decode_part(part: Any) -> Any:
     if type(part) is dict and "number" in part:
         try:
             return plain_number(Decimal(part["number"]))
-        except (ArithmeticError, TypeError):
+        except ArithmeticError, TypeError:
             raise ValueError(f"{part} is not a number") from None
     return Real(part) if type(part) is float else part
 

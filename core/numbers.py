@@ -18,7 +18,7 @@ _MAX_INTEGER_DIGITS = 400
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
-    def method(self: "Real", other: object) -> Any:
+    def method(self: Real, other: object) -> Any:
         own = self.as_decimal() if isinstance(other, Decimal) else float(self)
         other = float(other) if isinstance(other, Real) else other
         result = operation(other, own) if reflected else operation(own, other)
@@ -36,10 +36,10 @@ class Real(float):
         exact = Decimal(self)
         return exact if len(exact.as_tuple().digits) <= _DECIMAL128.prec else Decimal(repr(self))
 
-    def __neg__(self) -> "Real":
+    def __neg__(self) -> Real:
         return Real(-float(self))
 
-    def __abs__(self) -> "Real":
+    def __abs__(self) -> Real:
         return Real(abs(float(self)))
 
     __add__ = _arithmetic(operator.add)

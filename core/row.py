@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidCatalogue
 from truetally.core.keys import Key, decode_key, encode_key
 
@@ -15,7 +15,7 @@ class Row(Counter[Key]):
     """Finds a bucket by what the classifier gave as its key: `"paid"`, an id or a date too."""
 
     @classmethod
-    def of(cls, buckets: Mapping[str, int]) -> "Row":
+    def of(cls, buckets: Mapping[str, int]) -> Row:
         amounts: dict[Key, int] = {}
         for text, amount in sorted(buckets.items()):
             key = decode_key(text)

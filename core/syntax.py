@@ -76,7 +76,7 @@ class Source:
 def parse(text: str) -> Source | None:
     try:
         return Source(text) if text else None
-    except (SyntaxError, ValueError):  # the file is no longer the one that was imported
+    except SyntaxError, ValueError:  # the file is no longer the one that was imported
         return None
 
 
@@ -117,15 +117,13 @@ def _digest_of(roots: Iterable[ast.AST]) -> str:
             for item in _as_list(value):
                 if not isinstance(item, ast.AST):
                     words.append(f"{field}={item!a}")
-                elif not _does_nothing(item, node):
+                elif not _does_nothing(item):
                     words.append(f"{field}:")
                     queue.append(item)
     return digest("\n".join(words).encode())
 
 
-def _does_nothing(node: ast.AST, parent: ast.AST) -> bool:
-    if isinstance(parent, ast.JoinedStr):  # some versions of 3.12 pad f-strings with ""
-        return isinstance(node, ast.Constant) and node.value == ""
+def _does_nothing(node: ast.AST) -> bool:
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_docstring or isinstance(node, ast.Pass)
 

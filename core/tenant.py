@@ -99,7 +99,7 @@ class Tenant:
                 value = Binary.from_uuid(UUID(text), _REPRESENTATIONS[self.uuid_representation])
             else:
                 value = self.type(text)
-        except (ValueError, InvalidId):
+        except ValueError, InvalidId:
             raise StatisticsUnavailable() from None
         if self.of(value) != text:
             raise StatisticsUnavailable()

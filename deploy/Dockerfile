@@ -1,11 +1,11 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag truetally:0.1.0 .
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/truetally \
     && /opt/truetally/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[sidecar]"
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY --from=build /opt/truetally /opt/truetally
 ENV PATH=/opt/truetally/bin:$PATH PYTHONUNBUFFERED=1
 # A catalogue of your own is imported from here.

@@ -1,7 +1,7 @@
 """Point writes for applications: `Hook` on a blocking client, `AsyncHook` on an async one."""
 
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from truetally.core.catalogue import Catalogue
 from truetally.core.command import Command
@@ -14,12 +14,11 @@ from truetally.mongo.queries import Session
 from truetally.store.config import Config
 from truetally.store.store import Store
 
-R = TypeVar("R")
 Fields = Mapping[str, Any]
 OperationLike = Operation | str | None
 
 
-class _Hook(Generic[R]):
+class _Hook[R]:
     """Each write joins `session`'s transaction if it is in one, and otherwise has its own."""
 
     _blocking: bool

@@ -15,18 +15,17 @@ from contextvars import copy_context
 from itertools import islice
 from queue import Empty, SimpleQueue
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any
 
 from pymongo.collection import Collection
 
-T = TypeVar("T")
 Gate = AbstractAsyncContextManager[None]
 Background = threading.Thread | asyncio.Task[None]
 
 _ABANDONED_CHECK_SECONDS = 1.0
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         # An interruption can skip the end of a `pymongo.timeout`, which must not stay in force.
         copy_context().run(coroutine.send, None)
@@ -50,7 +49,7 @@ async def finish(background: Background | None) -> None:
         await asyncio.wait([background])
 
 
-async def batches(cursor: Any, size: int = 2000) -> AsyncGenerator[list[Any], None]:
+async def batches(cursor: Any, size: int = 2000) -> AsyncGenerator[list[Any]]:
     try:
         while batch := await maybe_await(cursor.to_list(size)):
             yield batch
@@ -110,7 +109,7 @@ class Driver:
         self.blocking = blocking
 
     @classmethod
-    def of(cls, collection: object) -> "Driver":
+    def of(cls, collection: object) -> Driver:
         return cls(isinstance(collection, Collection))
 
     def gate(self, places: int = 1, is_abandoned: Callable[[], bool] = lambda: False) -> Gate:
@@ -129,15 +128,15 @@ class Driver:
         else:
             await asyncio.sleep(seconds)
 
-    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def compute[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs long pure work without holding up an event loop."""
         if self.blocking:
             return function(*arguments)
         return await asyncio.to_thread(function, *arguments)
 
-    async def ahead(
+    async def ahead[T](
         self, calls: Iterator[Coroutine[Any, Any, T]], width: int = 1
-    ) -> AsyncGenerator[T, None]:
+    ) -> AsyncGenerator[T]:
         """Each call's result, in order. The next `width` are under way while the caller uses it."""
         under_way: deque[Future[T] | asyncio.Task[T]] = deque()
 

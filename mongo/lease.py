@@ -6,7 +6,7 @@ generation, a fencing token that every write of the holder must match.
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
@@ -17,7 +17,6 @@ from truetally.mongo.queries import Document
 
 log = logging.getLogger("truetally.lease")
 
-T = TypeVar("T")
 
 HAS_EXPIRED: Document = {"$lte": ["$expires_at", "$$NOW"]}
 
@@ -60,7 +59,7 @@ async def release(collection: Collection[Document], held: Document, **fields: ob
     await update(collection, held, {"expires_at": "$$NOW", **fields})
 
 
-async def despite_transactions(
+async def despite_transactions[T](
     collection: Collection[Document],
     sessions: Sequence[Document],
     write: Callable[[int], Awaitable[T]],

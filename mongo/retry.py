@@ -4,13 +4,10 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from pymongo.errors import PyMongoError
 
 from truetally.mongo.driver import Driver
-
-T = TypeVar("T")
 
 
 class Backoff:
@@ -28,7 +25,7 @@ class Backoff:
         self._next = self._first
 
 
-async def retrying(
+async def retrying[T](
     driver: Driver,
     work: Callable[[], Awaitable[T]],
     should_retry: Callable[[PyMongoError], bool],

@@ -4,7 +4,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pymongo import ReadPreference, WriteConcern
 from pymongo.errors import OperationFailure, PyMongoError, WriteConcernError
@@ -15,8 +14,6 @@ from truetally.mongo.driver import Driver, maybe_await
 from truetally.mongo.failures import Code, code_of, is_transient
 from truetally.mongo.queries import Session
 from truetally.mongo.retry import retrying
-
-T = TypeVar("T")
 
 _SNAPSHOT = ReadConcern("snapshot")
 # The server's lifetime limit can be set no lower.
@@ -35,7 +32,7 @@ class Transactions:
     on_retry: Callable[[], None]
     on_unknown_commit: Callable[[], None]
 
-    async def run(
+    async def run[T](
         self, work: Callable[[Session], Awaitable[T]], session: Session, can_shrink: bool
     ) -> T:
         """`work` may run several times, so it must have no effect outside the session.
@@ -66,7 +63,7 @@ class Transactions:
             self.on_retry()
         return is_transient(error)
 
-    async def _attempt(self, work: Callable[[Session], Awaitable[T]], session: Session) -> T:
+    async def _attempt[T](self, work: Callable[[Session], Awaitable[T]], session: Session) -> T:
         try:
             await maybe_await(
                 session.start_transaction(_SNAPSHOT, self.write_concern, ReadPreference.PRIMARY)

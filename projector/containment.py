@@ -15,7 +15,7 @@ def contained(task: str, tenant: str | None) -> Iterator[None]:
     """Logs and swallows an error, unless the next tenant would meet it too."""
     try:
         yield
-    except (LeaseLost, NotInitialised, UnsupportedFormat):
+    except LeaseLost, NotInitialised, UnsupportedFormat:
         raise
     except Exception as error:
         if is_outage(error) or is_denied(error):

@@ -239,7 +239,7 @@ class Projector:
                 task.run()
             except UnsupportedFormat:
                 raise
-            except (LeaseLost, NotInitialised):
+            except LeaseLost, NotInitialised:
                 if not term.ended.is_set():
                     log.warning("lost the lease", extra={"holder": self.holder})
                     term.end()

@@ -40,7 +40,7 @@ def run_jobs(leader: Leader, only: str | None = None) -> None:
             continue
         try:
             result = HANDLERS.get(job.kind, _unknown)(leader, job)
-        except (LeaseLost, NotInitialised, UnsupportedFormat):
+        except LeaseLost, NotInitialised, UnsupportedFormat:
             raise
         except Exception as error:
             if is_outage(error):

@@ -30,7 +30,7 @@ class Leader:
         self.checkpointing = threading.RLock()
 
     @classmethod
-    def elect(cls, store: Store, name: str) -> "Leader | None":
+    def elect(cls, store: Store, name: str) -> Leader | None:
         """The lease for one write or a few, if it is free. Nothing renews it."""
         term = Term.elect(store, Holder(name))
         return cls(store, term) if term else None

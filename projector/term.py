@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from pymongo.errors import PyMongoError
 
@@ -18,8 +17,6 @@ from truetally.store.lease import Holder
 from truetally.store.position import Position
 from truetally.store.store import DatabaseStore
 from truetally.store.transactions import transact
-
-T = TypeVar("T")
 
 
 class Term:
@@ -40,7 +37,7 @@ class Term:
         self._lapses_at = math.inf
 
     @classmethod
-    def elect(cls, store: DatabaseStore, holder: Holder) -> "Term | None":
+    def elect(cls, store: DatabaseStore, holder: Holder) -> Term | None:
         session = store.client.start_session(causal_consistency=False)
         fencing_token = None
         try:
@@ -80,7 +77,7 @@ class Term:
         if self.ended.is_set() or time.monotonic() > self._lapses_at:
             raise _lost()
 
-    def transact(self, work: Callable[[Session], T]) -> T:
+    def transact[T](self, work: Callable[[Session], T]) -> T:
         """Commits only while this term's fencing token is the current one."""
 
         async def fenced(session: Session) -> T:

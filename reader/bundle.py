@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import StatisticsResponseCapacityExceeded
 from truetally.core.keys import digest, to_json
 from truetally.core.lifecycle import FallbackReason
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
     content_digest: str
 
     @classmethod
-    def of(cls, blocks: list[dict[str, Any]], config: Config) -> "Answer":
+    def of(cls, blocks: list[dict[str, Any]], config: Config) -> Answer:
         encoded = to_json(blocks)
         if len(encoded) > config.max_response_bytes:
             raise StatisticsResponseCapacityExceeded(

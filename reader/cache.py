@@ -64,7 +64,7 @@ class CachedTenant:
         self.negative.update(key for key, buckets in rows.items() if _has_negative(buckets))
         self.rows.update(rows)
 
-    def after(self, updates: Sequence[TenantUpdate]) -> "CachedTenant":
+    def after(self, updates: Sequence[TenantUpdate]) -> CachedTenant:
         """A new one: a row that is still loaded into this one may be out of date for that."""
         later = replace(self, since=updates[-1].at, checked=updates[-1].at)
         later.rows, later.decoded = dict(self.rows), dict(self.decoded)
@@ -134,7 +134,7 @@ class TenantCache:
                 return None
             try:
                 cached = cached.after(updates)
-            except (InvalidSettings, StatisticsUnavailable):
+            except InvalidSettings, StatisticsUnavailable:
                 return None
             self.keep(cached)
         cached.checked = max(cached.checked, at)

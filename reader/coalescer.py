@@ -1,7 +1,6 @@
 """Lets concurrent requests share a piece of work without sharing a stale result."""
 
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
 
 from pymongo.errors import PyMongoError
 
@@ -9,10 +8,8 @@ from truetally.core.errors import TruetallyError
 from truetally.core.lifecycle import Unprovable
 from truetally.mongo.driver import Gate
 
-T = TypeVar("T")
 
-
-class Coalescer(Generic[T]):
+class Coalescer[T]:
     """A caller only ever gets the outcome of a run that began after it arrived."""
 
     def __init__(self, gate: Gate) -> None:

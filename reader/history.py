@@ -47,7 +47,7 @@ class Unreadable:
     reason: str
 
     @classmethod
-    def of(cls, error: HistoryCheckpointUnavailable) -> "Unreadable":
+    def of(cls, error: HistoryCheckpointUnavailable) -> Unreadable:
         return cls(error.checkpoint_id, error.observed_at, error.reason)
 
     def to_dict(self) -> Document:
@@ -99,14 +99,14 @@ class Place(NamedTuple):
     day: date
 
     @classmethod
-    def of(cls, cursor: str | None) -> "Place":
+    def of(cls, cursor: str | None) -> Place:
         if cursor is None:
             # Today may yet get its checkpoint, so it is no gap.
             return cls("~", datetime.now(UTC).date())
         try:
             before, day = urlsafe_b64decode(cursor).decode().split(" ")
             return cls(format_time(parse_time(before)), date.fromisoformat(day))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InvalidSelection(
                 "The cursor is not one of ours. Pass the `next_cursor` of the previous page."
             ) from None

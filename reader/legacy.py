@@ -84,7 +84,7 @@ def checked(numbers: Numbers, config: Config) -> dict[Selection, Document]:
 def checked_time(since: str | None) -> ClusterTime | None:
     try:
         return None if since is None else parse_time(since)
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         raise InvalidSelection("`since` must be the `as_of` of an earlier answer.") from None
 
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from functools import partial, wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Literal, Self
 
 from truetally.core.access import Caller
 from truetally.core.catalogue import Catalogue
@@ -33,9 +33,6 @@ from truetally.store import jobs, metrics
 from truetally.store.config import Config
 from truetally.store.history import labels_of
 from truetally.store.store import DatabaseStore, Store
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class AsyncReader:
@@ -211,7 +208,7 @@ class AsyncReader:
 
     async def notifications(
         self, tenant: TenantId, *, caller: Caller, after: str | None = None
-    ) -> AsyncGenerator[Notification, None]:
+    ) -> AsyncGenerator[Notification]:
         """`subscribe` as a plain async iterator, which starts when it is first awaited."""
         async with await self.subscribe(tenant, caller=caller, after=after) as subscription:
             async for notification in subscription:
@@ -265,11 +262,11 @@ class _OnBlockingClient(AsyncReader):
     _blocking = True
 
 
-def _blocking(
+def _blocking[**P, T](
     method: Callable[Concatenate[AsyncReader, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Reader", P], T]:
+) -> Callable[Concatenate[Reader, P], T]:
     @wraps(method)
-    def run(reader: "Reader", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def run(reader: Reader, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return run_sync(method(reader._inner, *args, **kwargs))
 
     return run

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 
@@ -15,10 +15,8 @@ from truetally.mongo.watches import Watch
 from truetally.reader.change_buffer import BufferedRange, ChangeBuffer
 from truetally.store.store import DatabaseStore
 
-T = TypeVar("T")
-
 # What a forked child inherited. Collecting it would end the parent's cursor.
-_INHERITED: list["Memory"] = []
+_INHERITED: list[Memory] = []
 
 
 class Memory:
@@ -35,7 +33,7 @@ class Memory:
     def gate(self, places: int = 1) -> Gate:
         return self._driver.gate(places, lambda: self.is_dropped)
 
-    def part(self, make: Callable[["Memory"], T]) -> T:
+    def part[T](self, make: Callable[[Memory], T]) -> T:
         """What `make` returned when it was first given here."""
         found: T = self._parts.get(make) or self._parts.setdefault(make, make(self))
         return found
@@ -78,7 +76,7 @@ class SnapshotReader:
     async def close(self) -> None:
         await self.memory.buffer.close()
 
-    async def retrying(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def retrying[T](self, read: Callable[[], Awaitable[T]]) -> T:
         """An election or an index build can end a snapshot. The whole read then starts again."""
         store = self.store
         try:
@@ -93,7 +91,7 @@ class SnapshotReader:
             raise StatisticsBundleSnapshotUnavailable(
                 f"No snapshot could be read. {explain(error)}"
             ) from error
-        except (TruetallyError, asyncio.CancelledError):
+        except TruetallyError, asyncio.CancelledError:
             raise
         except BaseException:
             # It may be a signal handler's, raised between any two steps.

@@ -7,7 +7,7 @@ other family of its closure cannot, so those few are fetched by id and taken out
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import nullcontext, suppress
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from truetally.core.classifier import SIGNED_ROW, UNCLASSIFIED_ROW
 from truetally.core.deltas import MAX_UNCLASSIFIED_IDS, Rows
@@ -26,7 +26,6 @@ from truetally.source.tally import LeftOut, Tally
 from truetally.store.store import Store
 from truetally.store.unclassified import read_leads
 
-T = TypeVar("T")
 RowKey = tuple[str, str]
 
 
@@ -60,7 +59,7 @@ class StoredCounts:
         self.left_out: dict[Closure, LeftOut] = {}
         self.has_read_clock = False
 
-    async def render(
+    async def render[T](
         self,
         closures: Collection[Closure],
         with_ids: bool,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
 
 from truetally.core.catalogue import Target
 from truetally.core.family import Values, utc_now
@@ -21,8 +20,6 @@ from truetally.reader.tails import StreamTail, Tail
 from truetally.source.tally import LeftOut
 from truetally.store.history import canonical
 from truetally.store.store import Store
-
-T = TypeVar("T")
 
 
 def families_of(targets: Iterable[Target]) -> set[str]:
@@ -156,7 +153,7 @@ class TenantSnapshot:
         )
         return self._blocks(targets, values, left_out, with_ids)
 
-    async def _from_rows(
+    async def _from_rows[T](
         self,
         closures: Collection[Closure],
         with_ids: bool,

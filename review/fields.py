@@ -1,24 +1,20 @@
 """Reads the fields of a project document. Each refusal is a ValueError that names the field."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, TypeAdapter, ValidationError
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidSettings
 from truetally.core.footprint import plain_number
-
-T = TypeVar("T")
-Record = TypeVar("Record", bound=NamedTuple)
 
 # Other drivers may store 2 as 2.0 or as a decimal.
 Integer = Annotated[int, Field(strict=True), BeforeValidator(plain_number)]
 Whole = Annotated[Integer, Field(ge=0, lt=2**31)]
 Positive = Annotated[Whole, Field(ge=1)]
 # Strict, so that a set, which has no order, is refused.
-Array = Annotated[
+type Array[T] = Annotated[
     tuple[T, ...],
     Field(strict=True),
     BeforeValidator(lambda it: tuple(it) if isinstance(it, list) else it),
@@ -45,10 +41,10 @@ class Fields:
     def path_of(self, name: str) -> str:
         return f"{self._path}.{name}" if self._path else name
 
-    def inside(self, name: str) -> "Fields":
+    def inside(self, name: str) -> Fields:
         return Fields(self.get(name), self.path_of(name))
 
-    def read(self, record: type[Record], **given: Any) -> Record:
+    def read[Record: NamedTuple](self, record: type[Record], **given: Any) -> Record:
         """A record of the fields that it names, checked against their annotations."""
         found = {name: it for name in record._fields if (it := self.source.get(name)) is not None}
         checked: Record = self._checked(record, found | given)
@@ -85,7 +81,7 @@ class Fields:
         raise ValueError(f"{name} must be an array of objects, each with its own text `id`")
 
 
-class Entries(Generic[T]):
+class Entries[T]:
     """An array of the document by id. A request pays only for the entries that it reads."""
 
     def __init__(self, project: Fields, name: str, read: Callable[[Fields], T]) -> None:

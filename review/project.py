@@ -1,12 +1,12 @@
 """A project's settings, and the screening rule that they set."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, InstanceOf, StrictBool, StrictStr
 
 from truetally.core import scope_of
-from truetally.core.caching import cached_property
 from truetally.review.fields import Array, Entries, Fields, Ids, Integer, Positive, Whole
 
 ROLES = ("reviewer", "admin", "owner")
@@ -34,7 +34,7 @@ class Thresholds(NamedTuple):
     min_agreement: Annotated[Array[Integer], AfterValidator(_check_fraction)] = (1, 3)
 
     @classmethod
-    def read(cls, fields: Fields) -> "Thresholds":
+    def read(cls, fields: Fields) -> Thresholds:
         return fields.read(cls)
 
     def sufficient(self, includes: int, excludes: int) -> bool:
@@ -59,7 +59,7 @@ class Member(NamedTuple):
     active: StrictBool = True
 
     @classmethod
-    def read(cls, fields: Fields) -> "Member":
+    def read(cls, fields: Fields) -> Member:
         return fields.read(cls, is_admin=fields.get("role") in ("admin", "owner"))
 
 
@@ -75,7 +75,7 @@ class Question(NamedTuple):
     deleting: bool = False
 
     @classmethod
-    def read(cls, fields: Fields) -> "Question":
+    def read(cls, fields: Fields) -> Question:
         return fields.read(cls, deleting=fields.get("deleting") is True)
 
 
@@ -94,7 +94,7 @@ class Stage(NamedTuple):
     visibility: InstanceOf[Fields] = Fields(None)
 
     @classmethod
-    def read(cls, fields: Fields) -> "Stage":
+    def read(cls, fields: Fields) -> Stage:
         # The one setting for which null (no limit) is not the default.
         limit = fields.source.get("max_in_progress", cls._field_defaults["max_in_progress"])
         return fields.read(cls, max_in_progress=limit, visibility=fields.inside("visibility"))

@@ -77,7 +77,7 @@ class Change:
             any(it.values()) if isinstance(it, Counter) else it for it in self.values
         )
 
-    def merge(self, other: "Change") -> None:
+    def merge(self, other: Change) -> None:
         self.count += other.count
         for mine, theirs in zip(self.values, other.values, strict=True):
             mine.update(theirs)

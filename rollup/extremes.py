@@ -53,7 +53,7 @@ class Extremes:
     def is_possible(self) -> bool:
         return self.others >= 0 and all(count > 0 for count in self.kept.values())
 
-    def apply(self, changes: Mapping[Entry, int], ordering: "Ordering") -> dict[Entry, int]:
+    def apply(self, changes: Mapping[Entry, int], ordering: Ordering) -> dict[Entry, int]:
         """Returns the changes to values that it cannot order, which the row must keep in full."""
         kept, unordered = self.kept, {}
         worst = ordering.place(next(reversed(kept))) if self.others and kept else None
@@ -80,7 +80,7 @@ class Extremes:
         self,
         entering: list[tuple[Order, Entry]],
         changes: Mapping[Entry, int],
-        ordering: "Ordering",
+        ordering: Ordering,
     ) -> None:
         had, size = self.kept, 0
         self.kept = {}

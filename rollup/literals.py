@@ -112,7 +112,7 @@ def _date(value: Any) -> datetime | DatetimeMS:
         stamp = DatetimeMS(_integer(int(value) if isinstance(value, float) else value, 64))
         try:
             return stamp.as_datetime(CODEC)
-        except (OverflowError, BSONError):
+        except OverflowError, BSONError:
             return stamp
     if not _ISO_DATE.fullmatch(value):
         raise ValueError(value)

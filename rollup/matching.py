@@ -1,14 +1,13 @@
 """Whether a rollup can answer a pipeline."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from typing import Any
 
 from bson import json_util
 from bson.codec_options import CodecOptions
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
 from truetally.rollup import pipelines
 from truetally.rollup.conditions import condition_signature, tests_in

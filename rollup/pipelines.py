@@ -74,7 +74,7 @@ def decode(encoded: bytes) -> Pipeline:
         )
     try:
         pipeline: Pipeline = bson.decode(encoded, CODEC)["pipeline"]
-    except (BSONError, RecursionError):
+    except BSONError, RecursionError:
         raise _too_deep() from None
     if len(pipeline) > MAX_STAGES:
         raise InvalidPipeline(

@@ -76,7 +76,7 @@ class Row:
             self._next_pages = 4 * at_most // PAGE_WEIGHT
         return [self.key.id(page) for page in self._pages_to_read() if page]
 
-    def take_extremes(self, recounted: "Row") -> None:
+    def take_extremes(self, recounted: Row) -> None:
         for place, kept in enumerate(recounted.values):
             if isinstance(kept, Extremes):
                 self.values[place] = kept

@@ -1,10 +1,10 @@
 """A pipeline in its four parts: the leading $match, stages before grouping, grouping, the rest."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from truetally.core.caching import cached_property
 from truetally.core.errors import InvalidPipeline, UnsupportedPipeline
 from truetally.rollup import conditions, labels
 from truetally.rollup.expressions import is_object, is_plain_path, paths_in, volatile_part

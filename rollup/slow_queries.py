@@ -73,7 +73,7 @@ class SlowQueries:
                 continue
             try:
                 entry = json.loads(line[start:], object_hook=literals.from_extended_json)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 self.left_out[Omission.UNREADABLE] += 1
                 continue
             if "millis" in entry:

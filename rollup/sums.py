@@ -67,7 +67,7 @@ class Sum:
                 for value in alike:
                     self._add_decimal(value.to_decimal(), sign)
 
-    def update(self, other: "Sum") -> None:
+    def update(self, other: Sum) -> None:
         for kind, (count, total) in other.kinds.items():
             self._add(kind, count, total)
 
@@ -142,7 +142,7 @@ def _shortened(values: list[float]) -> list[float]:
             if not math.isfinite(rest):
                 return values
             parts.append(rest)
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return values
     return parts
 

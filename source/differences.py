@@ -26,7 +26,7 @@ def both_sides(
     span: Span,
     stages: list[Document],
     collation: Document | None = SIMPLE,
-) -> AsyncGenerator[Sides, None]:
+) -> AsyncGenerator[Sides]:
     """One pair for each chunk of ids. The server reads the next while the caller uses this one.
 
     The last stage is a `$replaceWith`. With no `collation` the collection's own applies, which

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
@@ -14,13 +14,13 @@ from truetally.mongo.queries import SIMPLE, Document, Session, listed
 from truetally.source.failures import complaint_about_stages
 from truetally.source.stages import settings_stages
 
-T = TypeVar("T")
-
 # The one field, beside `_id`, of a document on which the stages failed.
 _COMPLAINT = "truetally_stages_failed"
 
 
-async def through_stages(catalogue: Catalogue, read: Callable[[list[Document]], Awaitable[T]]) -> T:
+async def through_stages[T](
+    catalogue: Catalogue, read: Callable[[list[Document]], Awaitable[T]]
+) -> T:
     """`read(stages)`. If they fail, it runs again with stages whose result `parsed` refuses."""
     stages = settings_stages(catalogue)
     try:

@@ -28,7 +28,7 @@ class Build(NamedTuple):
     cause: str | None
 
     @classmethod
-    def parse(cls, document: Document | None) -> "Build":
+    def parse(cls, document: Document | None) -> Build:
         get = (document or {}).get
         return cls(get("definitions", {}), get("eras", {}), get("identity"), get("cause"))
 

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import bson
 
-from truetally.core.caching import cached_property
 from truetally.core.catalogue import Target
 from truetally.core.errors import (
     InvalidSettings,

@@ -40,7 +40,7 @@ class Job(NamedTuple):
     error: Document | None
 
     @classmethod
-    def parse(cls, document: Document) -> "Job":
+    def parse(cls, document: Document) -> Job:
         get = document.get
         return cls(
             document["_id"],

@@ -28,7 +28,7 @@ class Holder(NamedTuple):
     catalogues: Sequence[str] = ()
     is_daemon: bool = False
 
-    def may_take_from(self, other: "Holder") -> bool:
+    def may_take_from(self, other: Holder) -> bool:
         """A command does not wait for a daemon that could never do its job."""
         is_unserved = other.is_daemon and not set(self.catalogues) <= set(other.catalogues)
         return other.name == self.name or (is_unserved and not self.is_daemon)

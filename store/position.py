@@ -24,7 +24,7 @@ class Position(NamedTuple):
     fencing_token: int
 
     @classmethod
-    def parse(cls, document: Document | None) -> "Position":
+    def parse(cls, document: Document | None) -> Position:
         get = (document or {}).get
         times = {key: from_timestamp(time) for key, time in get("times", {}).items()}
         return cls(times, get("token"), get("generation", 0))

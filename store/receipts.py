@@ -35,7 +35,7 @@ class StoredReceipt(NamedTuple):
     revision_after: str | None
 
     @classmethod
-    def parse(cls, entry: Document) -> "StoredReceipt":
+    def parse(cls, entry: Document) -> StoredReceipt:
         tenants = entry.get("tenants") or entry.get("owners", [])
         return cls(entry["_id"], tenants, *(entry[name] for name in _KEPT))
 

@@ -24,7 +24,7 @@ class Revisions(NamedTuple):
     folded_at: ClusterTime
 
     @classmethod
-    def parse(cls, document: Document) -> "Revisions":
+    def parse(cls, document: Document) -> Revisions:
         changed = {name: from_timestamp(it) for name, it in document.get("changed", {}).items()}
         controls, folded = document.get("controls_changed"), document.get("projection")
         return cls(changed, from_timestamp(controls), from_timestamp(folded))
@@ -47,7 +47,7 @@ class HistoryState(NamedTuple):
     lacks_first: bool
 
     @classmethod
-    def parse(cls, document: Document) -> "HistoryState":
+    def parse(cls, document: Document) -> HistoryState:
         state = document.get("history", {})
         wanted = state.get("wanted")
         request = CheckpointRequest(wanted["trigger"], wanted["request"]) if wanted else None

@@ -29,7 +29,7 @@ class Switches:
     mode_epoch: int
 
     @classmethod
-    def parse(cls, document: Document | None) -> "Switches":
+    def parse(cls, document: Document | None) -> Switches:
         return cls((document or {}).get("values", {}), (document or {}).get("mode_epoch", 0))
 
     def is_on(self, name: str) -> bool:

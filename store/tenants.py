@@ -41,7 +41,7 @@ class TenantState:
     hidden: list[Any]
 
     @classmethod
-    def parse(cls, store: Store, build: Build, document: Document | None) -> "TenantState":
+    def parse(cls, store: Store, build: Build, document: Document | None) -> TenantState:
         get = (document or {}).get
         families = {
             name: _family_state(get("families", {}).get(name), build, name, definition)
@@ -77,7 +77,7 @@ async def read_states(
     for document in await listed(store.tenants.find(_named(tenants), session=session)):
         try:
             states[document["_id"]] = TenantState.parse(store, build, document)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             states[document["_id"]] = None
     return states
 

@@ -1,16 +1,13 @@
 """Runs a transaction under a store's limits."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Session
 from truetally.store.store import DatabaseStore
 
-T = TypeVar("T")
 
-
-async def transact(
+async def transact[T](
     store: DatabaseStore,
     work: Callable[[Session], Awaitable[T]],
     session: Session | None = None,

@@ -136,6 +136,6 @@ def _project_viewer(app: App, project: str, subject: str | None) -> Principal:
     try:
         with Reader(*app.parts) as reader:
             reader.describe(project, caller=viewer_of(principal, project))
-    except (StatisticsUnavailable, NotInitialised):
+    except StatisticsUnavailable, NotInitialised:
         raise StatisticsUnavailable(refusal) from None
     return principal

@@ -44,7 +44,7 @@ def serve(app: App, port: int, host: str, workers: int) -> None:
     log.info("stopped")
 
 
-def worker() -> "Sidecar":
+def worker() -> Sidecar:
     from truetally.reader.sidecar.server import as_worker
 
     log_to_stderr()
@@ -52,7 +52,7 @@ def worker() -> "Sidecar":
     return as_worker(_sidecar(app))
 
 
-def _sidecar(app: App) -> "Sidecar":
+def _sidecar(app: App) -> Sidecar:
     from truetally.reader.sidecar import Sidecar, SidecarSettings, keys
 
     # The key is checked before a missing URI can start a local MongoDB.

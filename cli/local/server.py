@@ -77,7 +77,7 @@ def _folder() -> Path:
 def _saved_port() -> int | None:
     try:
         return int((_folder() / "port").read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import bson
 from bson.errors import BSONError
@@ -17,14 +17,12 @@ from truetally.store.config import Config
 from truetally.store.operations import plans
 from truetally.store.store import Store
 
-T = TypeVar("T")
-
 SIZED_IDS: Document = {"$project": {"size": {"$bsonSize": "$$ROOT"}}}
 # Options for a `with_ids` filter. Unhinted, each batch may walk the tenant's whole index.
 BY_ID: Document = {"collation": SIMPLE, "hint": [("_id", 1)]}
 
 
-def chunks(items: Iterable[tuple[T, int]], config: Config) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[tuple[T, int]], config: Config) -> Iterator[list[T]]:
     """Each item comes with its size in bytes."""
     chunk: list[T] = []
     total = 0

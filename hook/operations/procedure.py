@@ -66,7 +66,7 @@ class Procedure:
         """For `doctor` and `uninstall`. Writes nothing."""
         return ()
 
-    def sweep(self, operations: "Operations") -> Iterable[Callable[[], object]]:
+    def sweep(self, operations: Operations) -> Iterable[Callable[[], object]]:
         """Routine work, in short pieces, which the daemon runs every `sweep_seconds`."""
         return ()
 

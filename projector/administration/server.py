@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pymongo import ReadPreference
 from pymongo.errors import OperationFailure
@@ -11,13 +11,11 @@ from truetally.core.times import SECOND, ClusterTime
 from truetally.mongo.queries import Document
 from truetally.store.store import DatabaseStore, Store
 
-T = TypeVar("T")
-
 # The server trims the oplog in steps, so a full one can be somewhat below its limit.
 _FULL = 0.8
 
 
-def if_permitted(ask: Callable[[], T]) -> T | None:
+def if_permitted[T](ask: Callable[[], T]) -> T | None:
     """Hosted services and routers refuse with codes of their own, so any refusal counts."""
     try:
         return ask()

@@ -48,6 +48,6 @@ class Siblings:
             except DeltaTooLarge:
                 if span.middle():  # it is then halved for all of them
                     raise
-            except (OperationFailure, DocumentTooLarge, ValueTooLarge):
+            except OperationFailure, DocumentTooLarge, ValueTooLarge:
                 pass  # Alone, only the one that is to blame meets the failure.
         return dict.fromkeys(builds)

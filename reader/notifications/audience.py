@@ -52,7 +52,7 @@ class Audience:
             try:
                 if metric.family.name == family and self._may_read_some(metric):
                     return family
-            except (_Unknown, InvalidSettings):
+            except _Unknown, InvalidSettings:
                 otherwise = PROJECT
         return otherwise
 

@@ -75,7 +75,7 @@ def _with_users(catalogue: Catalogue, stored: Mapping[str, ClusterTime]) -> Chan
 def _hidden(controls: Controls) -> Container[str | None]:
     try:
         return controls.hidden
-    except (InvalidSettings, StatisticsUnavailable):
+    except InvalidSettings, StatisticsUnavailable:
         return ()
 
 
@@ -86,11 +86,11 @@ class Marks(NamedTuple):
     entries: list[Document]
 
     @classmethod
-    async def read(cls, store: Store, tenant: str, at: ClusterTime) -> "Marks":
+    async def read(cls, store: Store, tenant: str, at: ClusterTime) -> Marks:
         entries = await ledger.latest_marks(store, tenant, _RECENT_ENTRIES, at)
         return cls(await read_controls(store, tenant, at), entries)
 
-    def changed_key(self, earlier: "Marks", told_through: ClusterTime) -> str | None:
+    def changed_key(self, earlier: Marks, told_through: ClusterTime) -> str | None:
         """Never a family: a poll knows no change's own time, so it could not be resumed from."""
         now, then = self.controls, earlier.controls
         if (now.switches, now.build) != (then.switches, then.build):

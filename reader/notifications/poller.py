@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, TypeVar
 from weakref import WeakSet
 
 import pymongo
@@ -69,14 +68,11 @@ class Topic:
             subscription.end(defect)
 
 
-T = TypeVar("T", bound=Topic)
-
-
 class Behind(Exception):
     """A look could not reach the present in its time. The next one carries on."""
 
 
-class Poller(Generic[T]):
+class Poller[T: Topic]:
     """`look` brings the topics up to date, and returns how long to pause."""
 
     def __init__(self, store: DatabaseStore, look: Callable[[list[T]], Awaitable[float]]) -> None:
@@ -198,7 +194,7 @@ class Poller(Generic[T]):
                     subscription.note_outage(is_out)
 
 
-async def advance(topics: Sequence[T], step: Callable[[T], Awaitable[None]]) -> None:
+async def advance[T: Topic](topics: Sequence[T], step: Callable[[T], Awaitable[None]]) -> None:
     for topic in topics:
         try:
             await step(topic)

@@ -65,7 +65,7 @@ class Subscription:
         listener: Listener,
         started_at: ClusterTime,
         last_id: ClusterTime | None,
-        leave: Callable[["Subscription"], None],
+        leave: Callable[[Subscription], None],
     ) -> None:
         self._listener = listener
         self._leave = leave

@@ -26,7 +26,7 @@ class Fallback(NamedTuple):
     detail: str
 
     @classmethod
-    def of(cls, reason: FallbackReason) -> "Fallback":
+    def of(cls, reason: FallbackReason) -> Fallback:
         return cls(reason, _DETAILS.get(reason, "The rollup cannot be proved current."))
 
 
@@ -51,13 +51,13 @@ class Sourced:
 
 class Answer(list[Any], Sourced):
     @classmethod
-    def of(cls, documents: Iterable[Any], source: str | Fallback, at: ClusterTime) -> "Answer":
+    def of(cls, documents: Iterable[Any], source: str | Fallback, at: ClusterTime) -> Answer:
         return cls(documents)._from(source, at)
 
 
 class DocumentCount(int, Sourced):
     @classmethod
-    def of(cls, answer: Answer) -> "DocumentCount":
+    def of(cls, answer: Answer) -> DocumentCount:
         count = cls(answer[0]["n"] if answer else 0)
         vars(count).update(vars(answer))
         return count

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import bson
 
@@ -25,8 +25,6 @@ from truetally.rollup.shape import Shape
 from truetally.store import metrics
 from truetally.store.rollups import records, rows
 from truetally.store.rollups.records import RECORDS_WATCH, Rollup
-
-T = TypeVar("T")
 
 # Answers may take one part in this many of `max_cache_bytes`.
 _CACHE_SHARE = 4
@@ -63,7 +61,7 @@ class RollupReader:
     async def rollups(self) -> list[Rollup]:
         return await self._retrying(lambda: records.read_rollups(self._store))
 
-    async def _retrying(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def _retrying[T](self, read: Callable[[], Awaitable[T]]) -> T:
         """MongoDB's refusal of a pipeline is a driver's error too, but no reason to try again."""
 
         async def attempt() -> T | InvalidPipeline:

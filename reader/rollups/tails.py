@@ -48,7 +48,7 @@ class Tail:
     has_unplaced: bool
     made_at: float
 
-    def carried_to(self, buffered: BufferedRange) -> "Tail | None":
+    def carried_to(self, buffered: BufferedRange) -> Tail | None:
         """None if anything may have changed."""
         if buffered.cursor_id is not self.cursor_id or self.at < buffered.start:
             return None
@@ -128,7 +128,7 @@ async def _changed_rows(
         delta = await count_changes(counts, span, store.config.max_fold_rows)
         update = await updates.after_delta(store, rollup, delta, before, (counts, span.through))
         return update.rows
-    except (DeltaTooLarge, DocumentTooLarge):
+    except DeltaTooLarge, DocumentTooLarge:
         raise Unprovable(FallbackReason.STREAM_BEHIND) from None
     except RowsDamaged:
         raise Unprovable(FallbackReason.STALE) from None

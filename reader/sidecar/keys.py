@@ -56,7 +56,7 @@ def keys_of(settings: SidecarSettings) -> Keys:
 def _secret_key(secret: str) -> Key:
     try:
         material = jwt.get_algorithm_by_name("HS256").prepare_key(secret)
-    except (jwt.InvalidKeyError, UnicodeError):
+    except jwt.InvalidKeyError, UnicodeError:
         raise InvalidConfiguration(
             "TRUETALLY_JWT_SECRET is not a shared secret. "
             "Give a public key as TRUETALLY_JWT_PUBLIC_KEY."
@@ -72,7 +72,7 @@ def _secret_key(secret: str) -> Key:
 def _pem_key(pem: str) -> Key:
     try:
         material = load_pem_public_key(pem.encode())
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         material = None
     if not (algorithms := _algorithms(material)):
         raise InvalidConfiguration(

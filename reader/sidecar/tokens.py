@@ -77,7 +77,7 @@ class Tokens:
             cause = _CAUSES.get(type(error), "is not a valid JWT")
             if isinstance(error, jwt.MissingRequiredClaimError):
                 cause = f"has no `{error.claim}`"
-        except (RecursionError, OverflowError, TypeError, ValueError):
+        except RecursionError, OverflowError, TypeError, ValueError:
             cause = "is not a valid JWT"
         raise Unauthenticated(f"The token {cause}. Get another from your application.")
 

@@ -1,13 +1,10 @@
 """Refusals that several commands share."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from truetally.core.command import Document
 from truetally.core.errors import DocumentNotFound, InvalidCommand
 from truetally.review.project import Question
-
-T = TypeVar("T")
 
 
 def check_ids(**ids: object) -> None:
@@ -32,7 +29,7 @@ def live_project(document: Document | None, project_id: str) -> Document:
     return document
 
 
-def listed(entry: T | None, noun: str, key: object) -> T:
+def listed[T](entry: T | None, noun: str, key: object) -> T:
     if entry is None:
         raise InvalidCommand(f"The project has no {noun} {key!r:.80}. Check the id, or add it.")
     return entry

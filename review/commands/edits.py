@@ -57,7 +57,7 @@ class Seat(NamedTuple):
         self,
         kind: str,
         content: Mapping[str, Any],
-        edit: "Edit",
+        edit: Edit,
         settings_fields: Mapping[str, Any] | None = None,
         *,
         reads_flags: bool = False,

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable
 from itertools import product
-from typing import TypeVar
 
 from truetally.core import Context
 from truetally.core.errors import StatisticsUnavailable
 from truetally.review.project import Project
 
-T = TypeVar("T")
 ProjectContext = Context[Project]
 Scopes = Iterable[tuple[object, ...]]
 
 
-def existing(entry: T | None) -> T:
+def existing[T](entry: T | None) -> T:
     if entry is None:
         raise StatisticsUnavailable()
     return entry

@@ -6,15 +6,13 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from truetally.core.errors import UnreadableFile
 from truetally.review.files import json_lines, syrf, tagged, workbook, xml_records
 from truetally.review.files.records import BulkUpdate, Choices, OnProgress, Report, StudyRecord
 from truetally.review.files.source import BLOCK_SIZE, Source
 from truetally.review.files.table import delimited_table
-
-Record = TypeVar("Record")
 
 _NOT_AN_EXPORT = (
     "this is not an export of studies. Give a table whose header has a Title or StudyId column, "
@@ -24,7 +22,7 @@ _NOT_AN_UPDATE = "this is not a bulk update. Give a table whose header has a stu
 
 
 @dataclass
-class FileReader(Generic[Record]):
+class FileReader[Record]:
     read: Callable[[Source], Iterator[Record]]
 
     def __call__(

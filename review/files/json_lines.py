@@ -25,7 +25,7 @@ _Id = Annotated[str, Field(min_length=1)]
 
 class _Counted(BaseModel, strict=True, extra="allow", arbitrary_types_allowed=True):
     @model_validator(mode="after")
-    def _refuse_misspelling(self) -> "_Counted":
+    def _refuse_misspelling(self) -> _Counted:
         """`Screenings` or `Completed` would be kept as other data, and never counted."""
         if self.model_extra:
             names = {name.replace("_", ""): name for name in type(self).model_fields}
@@ -140,7 +140,7 @@ def _convert(value: Any, line: int, name: str, depth: int) -> Any:
 def _unwrap(wrapper: Any, line: int, name: str) -> Any:
     try:
         value = json_util.object_hook(wrapper, _EXTENDED_JSON)
-    except (ArithmeticError, AttributeError, BSONError, LookupError, TypeError, ValueError):
+    except ArithmeticError, AttributeError, BSONError, LookupError, TypeError, ValueError:
         value = wrapper
     if isinstance(value, dict):
         problem = (

@@ -21,7 +21,7 @@ _REMEDY = "Save it as UTF-8, or name its encoding with --encoding."
 
 @dataclass
 class Source:
-    file: "io.BufferedReader[io.FileIO]"
+    file: io.BufferedReader[io.FileIO]
     on_progress: OnProgress | None
     choices: Choices
     report: Report
@@ -45,7 +45,7 @@ class Source:
         encoding = self.encoding
         try:
             return self.file.peek().decode(encoding, errors="replace").lstrip("\ufeff")
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise UnreadableFile(f"{quoted(encoding)} is no encoding. Try cp1250.") from None
 
     def lines(self) -> Iterator[str]:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 from truetally.core.errors import UnreadableFile
 from truetally.mongo.queries import Document
@@ -15,13 +14,11 @@ from truetally.review.files.faults import fault, quoted
 from truetally.review.files.screeners import name_key
 from truetally.review.operations.projects import entries_of
 
-T = TypeVar("T")
-
 MAX_NEW_MEMBERS = 10_000
 _MAX_NAME_LENGTH = 200
 
 
-def opened(path: Path, records: Iterator[T]) -> tuple[Iterator[T], str]:
+def opened[T](path: Path, records: Iterator[T]) -> tuple[Iterator[T], str]:
     """The records and the file's digest. A file of the wrong kind is refused here already."""
     first = next(records)
     with path.open("rb") as file:

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pymongo.collection import Collection
 
-from truetally.core.caching import cached_property
 from truetally.core.times import ClusterTime, from_timestamp, to_timestamp
 from truetally.mongo.driver import maybe_await
 from truetally.mongo.queries import Document, Session, listed, read_at
@@ -112,7 +111,7 @@ class Rollup:
         return EVERYTHING if self.state is State.FRESH else None
 
     @classmethod
-    def parse(cls, document: Document) -> "Rollup":
+    def parse(cls, document: Document) -> Rollup:
         fields = {name: document[name] for name in cls.__dataclass_fields__ if name in document}
         types = document["usual_types"]
         typed: Document = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from truetally.core.times import ClusterTime
 from truetally.mongo.queries import Document
@@ -15,8 +15,6 @@ from truetally.source.rollups.reads import id_batches
 from truetally.store.rollups import rows as stored_rows
 from truetally.store.rollups.records import Rollup
 from truetally.store.store import DatabaseStore
-
-T = TypeVar("T")
 
 _ROWS_PER_REFILL = 200
 # More rows than this are worked out away from an event loop.
@@ -94,5 +92,5 @@ async def _refill(rows: list[Row], counts: Counts, at: ClusterTime) -> None:
         row.take_extremes(recounted[row.key])
 
 
-async def _at_once(function: Callable[..., T], *arguments: Any) -> T:
+async def _at_once[T](function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)

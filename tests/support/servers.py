@@ -41,7 +41,7 @@ class Deployment:
     members: list[ServerProcess]  # in a sharded cluster, the router
     shards: dict[str, ServerProcess] = field(default_factory=dict)  # the first member of each
     config_server: ServerProcess | None = None
-    shard_sets: dict[str, "Deployment"] = field(default_factory=dict)
+    shard_sets: dict[str, Deployment] = field(default_factory=dict)
 
     def primary(self):
         """Wait for a member that takes writes."""

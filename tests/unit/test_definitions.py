@@ -319,7 +319,7 @@ def rule(d, *, scale=1.5):
 
 
 def test_a_definition_is_the_same_under_every_python_version(deploy):
-    """Recorded under 3.11, 3.12 and 3.14. A change here rebuilds every user's statistics."""
+    """A change here rebuilds every user's statistics."""
     assert definition(deploy(case(rules=MANY_CONSTRUCTS))) == "c74340a5ea73ec35ad8e401b6b4191b8"
 
 
