@@ -8,7 +8,9 @@ import jwt
 
 SECRET = "a benchmark's secret, which guards nothing"
 ROOT = "/api/projects/p/statistics/"
-_TOKEN = jwt.encode({"sub": "u0", "rollups": ["days"], "exp": time.time() + 86_400}, SECRET)
+_TOKEN = jwt.encode(
+    {"sub": "u0", "rollups": ["days"], "exp": time.time() + 86_400}, jwt.Key.load(SECRET, "HS256")
+)
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
 

@@ -81,11 +81,16 @@ def decode(encoded: bytes) -> Pipeline:
             f"The pipeline has {len(pipeline):,} stages, and a rollup's limit is {MAX_STAGES}. "
             "Merge or remove some."
         )
+    check_depth(pipeline, MAX_DEPTH)
+    return pipeline
+
+
+def check_depth(pipeline: Pipeline, most: int) -> None:
     level: list[Any] = pipeline
-    for _ in range(MAX_DEPTH):
+    for _ in range(most):
         level = [child for parent in level for child in children(parent)]
         if not level:
-            return pipeline
+            return
     raise _too_deep()
 
 

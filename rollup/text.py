@@ -39,6 +39,8 @@ def parse_pipeline(text: str | bytes) -> Parsed:
         text = _decoded(text)
     parsed = _Reading().script(syntax.parse(re.sub(r"\r\n?", "\n", text)))
     pipelines.encode(parsed.pipeline)
+    # Variables can nest a value more deeply than its brackets do.
+    pipelines.check_depth(parsed.pipeline, syntax.MAX_NESTING)
     return parsed
 
 

@@ -1,10 +1,11 @@
-"""The keys that sign tokens. The key decides the algorithm; a token's header never does."""
+"""The keys that sign tokens. The key decides which algorithms a token's header may name."""
 
 import asyncio
 import logging
 import math
 import time
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import jwt
@@ -27,9 +28,8 @@ _FETCH_SECONDS = 5
 _GRACE_SECONDS = 3600
 
 
-class Key(NamedTuple):
-    material: Any
-    algorithms: tuple[str, ...]
+# One key, under each algorithm that it may sign with.
+type Key = Mapping[str, jwt.Key]
 
 
 class Keys(Protocol):
@@ -44,7 +44,7 @@ def keys_of(settings: SidecarSettings) -> Keys:
             "TRUETALLY_JWT_SECRET, TRUETALLY_JWT_PUBLIC_KEY and TRUETALLY_JWKS_URL."
         )
     if secret:
-        return _OneKey(_secret_key(secret.get_secret_value()))
+        return _OneKey({"HS256": secret_key(secret.get_secret_value())})
     if not (settings.jwt_issuer and settings.jwt_audience):
         raise InvalidConfiguration(
             "A public key also verifies tokens that were meant for other services. "
@@ -53,20 +53,20 @@ def keys_of(settings: SidecarSettings) -> Keys:
     return _OneKey(_pem_key(pem)) if pem else _PublishedKeys(settings)
 
 
-def _secret_key(secret: str) -> Key:
+def secret_key(secret: str) -> jwt.Key:
     try:
-        material = jwt.get_algorithm_by_name("HS256").prepare_key(secret)
+        key = jwt.Key.load(secret, "HS256")
     except jwt.InvalidKeyError, UnicodeError:
         raise InvalidConfiguration(
             "TRUETALLY_JWT_SECRET is not a shared secret. "
             "Give a public key as TRUETALLY_JWT_PUBLIC_KEY."
         ) from None
-    if len(material) < MIN_SECRET_BYTES:
+    if len(secret.encode()) < MIN_SECRET_BYTES:
         raise InvalidConfiguration(
             f"TRUETALLY_JWT_SECRET is shorter than {MIN_SECRET_BYTES} bytes, so it could be "
             "guessed. Make one with: openssl rand -hex 32"
         )
-    return Key(material, ("HS256",))
+    return key
 
 
 def _pem_key(pem: str) -> Key:
@@ -74,12 +74,16 @@ def _pem_key(pem: str) -> Key:
         material = load_pem_public_key(pem.encode())
     except ValueError, UnsupportedAlgorithm:
         material = None
-    if not (algorithms := _algorithms(material)):
+    if not _algorithms(material):
         raise InvalidConfiguration(
             "TRUETALLY_JWT_PUBLIC_KEY cannot be used. Give the PEM text (BEGIN PUBLIC KEY) of an "
             f"RSA key of {MIN_RSA_BITS} bits or more, or of a P-256, P-384, P-521 or Ed25519 key."
         )
-    return Key(material, algorithms)
+    return _public_key(material)
+
+
+def _public_key(material: Any) -> Key:
+    return {name: jwt.Key.load(material, name) for name in _algorithms(material)}
 
 
 def _algorithms(material: object) -> tuple[str, ...]:
@@ -147,7 +151,7 @@ class _PublishedKeys:
 
     def _download(self) -> dict[str | None, Key]:
         keys: dict[str | None, Key] = {
-            it.key_id: Key(it.key, _algorithms(it.key))
+            it.key_id: _public_key(it.key)
             for it in self._client.get_jwk_set().keys
             if it.public_key_use in ("sig", None) and _algorithms(it.key)
         }

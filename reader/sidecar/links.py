@@ -9,7 +9,7 @@ import jwt
 
 from truetally.core.access import SYSTEM, Caller, Principal
 from truetally.core.errors import InvalidConfiguration
-from truetally.reader.sidecar.keys import keys_of
+from truetally.reader.sidecar.keys import keys_of, secret_key
 from truetally.reader.sidecar.settings import SidecarSettings
 
 # A token whose claim names a project reads all of it, member or not. It changes nothing.
@@ -38,7 +38,7 @@ class Signer:
                 "issuer can sign."
             )
         keys_of(settings)
-        self._secret = settings.jwt_secret
+        self._key = secret_key(settings.jwt_secret.get_secret_value())
         self._settings = settings
         self._address = f"{address.rstrip('/')}/"
 
@@ -53,5 +53,5 @@ class Signer:
         # A rollup may bind the subject's claim, and then its value stands.
         claims = {settings.jwt_subject_claim: principal.subject, **principal.claims}
         claims.update((name, it) for name, it in required.items() if it)
-        token = jwt.encode(claims, self._secret.get_secret_value(), "HS256")
+        token = jwt.encode(claims, self._key)
         return Link(f"{self._address}#{urlencode({**page, 'token': token})}", token, expires_at)

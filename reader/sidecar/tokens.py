@@ -63,11 +63,13 @@ class Tokens:
         if len(token) > MAX_TOKEN_BYTES:
             raise Unauthenticated(f"The token is over {MAX_TOKEN_BYTES} bytes. Get a smaller one.")
         try:
-            key = await self._keys.find(jwt.get_unverified_header(token).get("kid"))
+            stated = jwt.get_unverified_header(token)
+            key = await self._keys.find(stated.get("kid"))
+            if stated.get("alg") not in key:
+                raise jwt.InvalidAlgorithmError
             return jwt.decode(
                 token,
-                key.material,
-                algorithms=key.algorithms,
+                key[stated["alg"]],
                 issuer=self._settings.jwt_issuer,
                 audience=self._settings.jwt_audience,
                 leeway=_CLOCK_SKEW_SECONDS,

@@ -41,7 +41,7 @@ def test_a_link_opens_a_project_that_an_import_created(site, browser, link, tmp_
 def test_a_link_reads_one_project_and_changes_nothing(site, sidecar, link, project):
     other = site.add_project(f"{project}-other", enable=False)["_id"]
     signed = link(project, "--hours", 2)
-    claims = jwt.decode(signed["token"], SECRET, ["HS256"])
+    claims = jwt.decode(signed["token"], jwt.Key.load(SECRET, "HS256"))
     assert claims["exp"] == pytest.approx(time.time() + 7200, abs=600)
     headers = holding(signed)
     assert sidecar.query(project, headers=headers).status_code == 200

@@ -28,6 +28,14 @@ def heard(stream):
     return notifications
 
 
+def heard_until(stream, is_last):
+    """For changes that can be told several polls apart, as on shards or on a busy machine."""
+    notifications = heard(stream)
+    while not any(map(is_last, notifications)):
+        notifications += heard(stream)
+    return notifications
+
+
 def names(notifications):
     return {it.family or it.scope for it in notifications}
 
@@ -92,11 +100,7 @@ def test_a_member_hears_only_of_what_they_may_read_and_nothing_once_removed(worl
     assert {"project-screening", "derived-summary"} <= names(heard(owner)) - audible
     world.raw_vote("p1-1")
     world.projects.update_one({"_id": "p1"}, {"$pull": {"members": {"id": "m2"}}})
-    # On shards the two writes can be told a whole poll apart.
-    heard_of = names(heard(owner))
-    if world.database.client.is_mongos and "project" not in heard_of:
-        heard_of = names(heard(owner))
-    assert "project" in heard_of
+    heard_until(owner, lambda it: it.scope == "project")
     assert list(member) == []
     edit(world, deleted_at=datetime.now(UTC))
     assert list(owner) == []
@@ -154,9 +158,11 @@ def test_a_slow_subscriber_holds_one_revision_a_family_and_shares_one_poller(mak
     assert started.count("truetally-notifications") == 1
     with pytest.raises(TruetallyError, match="MAX_SUBSCRIBERS"):
         world.reader.notifications("p1", caller="u1")
-    for number in range(30):
+    for number in range(29):
         world.raw_vote(f"p1-{number}")
-    families = names(heard(quick))
+    before_last = as_of(world)
+    world.raw_vote("p1-29")
+    families = names(heard_until(quick, lambda it: it.revision > before_last))
     gauge = REGISTRY.get_sample_value
     eventually(lambda: gauge("truetally_notification_subscribers") == 20)
     eventually(lambda: gauge("truetally_notification_backlog") == 19 * len(families))

@@ -118,7 +118,9 @@ def test_a_wide_backlog_is_folded_once_even_if_the_leader_stops_between_pieces(
     for name in names:
         world.add_project(name, studies=45)
     world.studies.update_many({}, {"$push": {"screenings": vote("m1", "include")}})
-    world.studies.update_many({"_id": {"$regex": "^p1-1"}}, {"$set": {"project_id": "p4"}})
+    # A shard key can be changed in one document at a time.
+    for key in world.studies.distinct("_id", {"_id": {"$regex": "^p1-1"}}):
+        world.studies.update_one({"_id": key, "project_id": "p1"}, {"$set": {"project_id": "p4"}})
     world.hook.update("p2-0", {"$set": {"project_id": "p3"}})
     parts, write = [], Fold.write
 

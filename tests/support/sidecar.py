@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 def token(subject="u1", key=SECRET, algorithm="HS256", headers=None, **claims):
     claims = {"sub": subject, "exp": int(time.time()) + 3600, **claims}
     given = {name: value for name, value in claims.items() if value is not None}
-    return jwt.encode(given, key, algorithm, headers)
+    return jwt.encode(given, key and jwt.Key.load(key, algorithm), algorithm, headers)
 
 
 def bearer(*arguments, **options):
