@@ -34,7 +34,7 @@ test-versions: $(READY)
 test-sharded: $(READY)
 	for key in project hashed; do \
 		TRUETALLY_TEST_SERVER=sharded TRUETALLY_TEST_SHARD_KEY=$$key $(PYTEST) \
-			tests/integration tests/acceptance $(ARGS) || exit; \
+			--timeout 900 tests/integration tests/acceptance $(ARGS) || exit; \
 	done
 
 lint: $(READY)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import bson
+from pymongo.errors import OperationFailure
 
 from truetally.core.errors import InvalidCommand
 from truetally.core.footprint import CODEC
@@ -19,6 +20,7 @@ from truetally.hook.operations.batches import (
 )
 from truetally.hook.operations.procedure import KeepsBatches
 from truetally.hook.operations.worker import Worker
+from truetally.mongo.failures import Code
 from truetally.mongo.queries import SIMPLE, Document, Session
 from truetally.store.operations.records import Record
 from truetally.store.store import Store
@@ -76,18 +78,27 @@ class BulkUpdate(Matching):
         request, owned = _request(record), owned_by(store, record)
         options: Document = {**BY_ID, "session": session}
         before = store.source.count_documents(with_ids(owned, items), **options)
-        store.source.update_many(
-            with_ids(self.matching(store, record), items),
-            request["update"],
-            array_filters=request["array_filters"],
-            **options,
-        )
+        try:
+            store.source.update_many(
+                with_ids(self.matching(store, record), items),
+                request["update"],
+                array_filters=request["array_filters"],
+                **options,
+            )
+        except OperationFailure as error:
+            if error.code == Code.INVALID_OPTIONS and "shard key" in str(error):
+                raise _cannot_move(store) from error
+            raise
         # The other tenant has no fence and gets no receipt.
         if store.source.count_documents(with_ids(owned, items), **options) != before:
-            raise InvalidCommand(
-                f"A bulk update cannot change {store.catalogue.tenant.path}. "
-                "Move documents with the hook, one by one."
-            )
+            raise _cannot_move(store)
+
+
+def _cannot_move(store: Store) -> InvalidCommand:
+    return InvalidCommand(
+        f"A bulk update cannot change {store.catalogue.tenant.path}, or a shard key. "
+        "Move documents with the hook, one by one."
+    )
 
 
 class BulkDelete(Matching):

@@ -1,5 +1,6 @@
 """Truetally inside an application: its busy threads, its small pool and its odd documents."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,6 +73,8 @@ ARRAYS = {"project_id": ["p1", "p2"], "search_id": ["x1", "x2"]}
 
 
 def test_arrays_in_both_the_tenant_and_the_partition_can_still_be_written(world):
+    if world.database.client.is_mongos and os.environ.get("TRUETALLY_TEST_SHARD_KEY") == "project":
+        pytest.skip("a shard key cannot hold an array")
     world.add_project(studies=3)
     world.stored()
     world.studies.insert_one({"_id": "raw", **ARRAYS})
