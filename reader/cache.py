@@ -12,6 +12,7 @@ from truetally.core.errors import InvalidSettings, StatisticsUnavailable
 from truetally.core.family import DecodedRow
 from truetally.core.keys import Buckets, add_buckets
 from truetally.core.lifecycle import Damaged, FallbackReason, Unprovable
+from truetally.core.locks import exclusive
 from truetally.core.times import ClusterTime
 from truetally.reader.tails import Tail
 from truetally.reader.update_log import LoggedRange
@@ -106,24 +107,27 @@ def _row_bytes(buckets: Buckets) -> int:
 class TenantCache:
     def __init__(self, max_bytes: int) -> None:
         self._tenants: LRUCache[str, CachedTenant] = LRUCache(max_bytes, lambda it: it.size)
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
 
+    @exclusive
     def keep(self, cached: CachedTenant) -> None:
         """Also weighs it again after it has grown."""
         tenant = cached.controls.tenant
         if cached.log is None:
             return
-        with self._lock:
-            kept = self._tenants.get(tenant)
-            if cached.size > self._tenants.maxsize:
-                self._tenants.pop(tenant, None)
-            elif kept is None or kept.since <= cached.since or kept.log is not cached.log:
-                self._tenants[tenant] = cached
+        kept = self._tenants.get(tenant)
+        if cached.size > self._tenants.maxsize:
+            self._tenants.pop(tenant, None)
+        elif kept is None or kept.since <= cached.since or kept.log is not cached.log:
+            self._tenants[tenant] = cached
+
+    @exclusive
+    def _kept(self, tenant: str) -> CachedTenant | None:
+        return self._tenants.get(tenant)
 
     def current(self, tenant: str, logged: LoggedRange) -> CachedTenant | None:
         """The tenant at the end of the range, unless its controls must be read again."""
-        with self._lock:
-            cached = self._tenants.get(tenant)
+        cached = self._kept(tenant)
         at = logged.buffered.at
         if cached is None or cached.log is not logged.log or cached.since > at:
             return None

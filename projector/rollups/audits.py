@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import bson
@@ -15,6 +15,7 @@ from truetally.mongo.driver import run_sync
 from truetally.mongo.failures import is_snapshot_lost
 from truetally.mongo.queries import Document
 from truetally.projector.term import Term
+from truetally.rollup.ranking import UNRANKED
 from truetally.store import metrics
 from truetally.store.rollups import records, rows
 from truetally.store.rollups.records import Rollup, State
@@ -89,36 +90,45 @@ def compare(term: Term, second: Rollup) -> Document:
     return {"at": records.utc_now(), "outcome": outcome, "differing_rows": differing}
 
 
-Content = tuple[Any, Counter[bytes]]
+class Content(NamedTuple):
+    row_id: Any
+    entries: Counter[bytes]
+    rank: object
+
+    def agrees_with(self, other: Content) -> bool:
+        # A row that once needed pages keeps them, and has no rank. That costs time and no more.
+        ranks = {repr(it.rank) for it in (self, other) if it.rank != UNRANKED}
+        return self[:2] == other[:2] and len(ranks) <= 1
 
 
 async def _contents(
     store: DatabaseStore, rollup: Rollup, at: ClusterTime
 ) -> AsyncIterator[Content]:
     """All that answers read of each row. How its members are paged depends on its history."""
-    row_id: Any = None
-    content: Counter[bytes] = Counter()
+    row: Content | None = None
     async for page in rows.in_order(store, rollup, at):
-        page_of = page["_id"][:-_PAGE_BYTES] if type(page["_id"]) is bytes else b""
-        if page_of != row_id and content:
-            yield row_id, content
-            content = Counter()
-        row_id = page_of
+        row_id = page["_id"][:-_PAGE_BYTES] if type(page["_id"]) is bytes else b""
+        if row is None or row_id != row.row_id:
+            if row:
+                yield row
+            # A row sorts before its pages.
+            rank = page.get("rank")
+            row = Content(
+                row_id, Counter(), rank if isinstance(rank, float) or rank == UNRANKED else None
+            )
         place = bson.encode({name: page.get(name) for name in ("grouping", "slot", "of", "time")})
         entries = page.get("entries")
         for entry in entries if isinstance(entries, list) and entries else [None]:
-            content[place + bson.encode({"": entry})] += 1
-        if isinstance(rank := page.get("rank"), float):
-            content[repr(rank).encode()] += 1
-    if content:
-        yield row_id, content
+            row.entries[place + bson.encode({"": entry})] += 1
+    if row:
+        yield row
 
 
 async def _count_differing(first: AsyncIterator[Content], second: AsyncIterator[Content]) -> int:
     differing, one, other = 0, await anext(first, None), await anext(second, None)
     while one or other:
         lowest = min(it[0] for it in (one, other) if it)
-        differing += not (one and other and one == other)
+        differing += not (one and other and one.agrees_with(other))
         if one and one[0] == lowest:
             one = await anext(first, None)
         if other and other[0] == lowest:

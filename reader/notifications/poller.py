@@ -11,6 +11,7 @@ from prometheus_client import Gauge
 from pymongo.errors import PyMongoError
 
 from truetally.core.errors import StatisticsSubscriberCapacityExceeded, TruetallyError
+from truetally.core.locks import exclusive
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Background, GateAbandoned, finish
 from truetally.reader.notifications.subscription import Listener, Subscription
@@ -42,19 +43,19 @@ class Topic:
         self.start = start
         # Weak, so that a subscription that is dropped unclosed gives up its place.
         self._subscribers: WeakSet[Subscription] = WeakSet()
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
 
+    @exclusive
     def add(self, subscription: Subscription) -> None:
-        with self._lock:
-            self._subscribers.add(subscription)
+        self._subscribers.add(subscription)
 
+    @exclusive
     def discard(self, subscription: Subscription) -> None:
-        with self._lock:
-            self._subscribers.discard(subscription)
+        self._subscribers.discard(subscription)
 
+    @exclusive
     def subscribers(self) -> list[Subscription]:
-        with self._lock:
-            return list(self._subscribers)
+        return list(self._subscribers)
 
     def __len__(self) -> int:
         return len(self._subscribers)
@@ -78,39 +79,35 @@ class Poller[T: Topic]:
     def __init__(self, store: DatabaseStore, look: Callable[[list[T]], Awaitable[float]]) -> None:
         self._store = store
         self._look = look
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
         self._topics: dict[Hashable, T] = {}
         self._running: Background | None = None
         self._progressed_at = 0.0
         self._is_failing = False
         self._is_out = False
 
+    @exclusive
     def join(
         self, new: T, listen: Callable[[T], Listener], last_id: ClusterTime | None
     ) -> Subscription | None:
         """Joins the topic with the key of `new`. None if that began later, and so has a gap."""
-        with self._lock:
-            topic = self._topics.get(new.key, new)
-            if topic.start > new.start:
-                return None
-            listener = listen(topic)
-            if (
-                count := sum(map(len, self._topics.values()))
-            ) >= self._store.config.max_subscribers:
-                raise StatisticsSubscriberCapacityExceeded(
-                    f"This process has {count} subscribers already. Try again later, or raise "
-                    "TRUETALLY_MAX_SUBSCRIBERS."
-                )
-            subscription = Subscription(
-                self._store.driver, listener, new.start, last_id, topic.discard
+        topic = self._topics.get(new.key, new)
+        if topic.start > new.start:
+            return None
+        listener = listen(topic)
+        if (count := sum(map(len, self._topics.values()))) >= self._store.config.max_subscribers:
+            raise StatisticsSubscriberCapacityExceeded(
+                f"This process has {count} subscribers already. Try again later, or raise "
+                "TRUETALLY_MAX_SUBSCRIBERS."
             )
-            topic.add(subscription)
-            self._topics[topic.key] = topic
-            if self._running is None:
-                self._progressed_at, self._is_out = time.monotonic(), False
-                self._running = self._store.driver.spawn(self._run(), "truetally-notifications")
-            subscription.note_outage(self._is_out)
-            return subscription
+        subscription = Subscription(self._store.driver, listener, new.start, last_id, topic.discard)
+        topic.add(subscription)
+        self._topics[topic.key] = topic
+        if self._running is None:
+            self._progressed_at, self._is_out = time.monotonic(), False
+            self._running = self._store.driver.spawn(self._run(), "truetally-notifications")
+        subscription.note_outage(self._is_out)
+        return subscription
 
     async def close(self) -> None:
         running = self._running
@@ -119,16 +116,16 @@ class Poller[T: Topic]:
         await finish(running)
         self._topics, self._running = {}, None
 
+    @exclusive
     def subscribers(self) -> list[Subscription]:
-        with self._lock:
-            return [it for topic in self._topics.values() for it in topic.subscribers()]
+        return [it for topic in self._topics.values() for it in topic.subscribers()]
 
+    @exclusive
     def _followed(self) -> list[T]:
-        with self._lock:
-            self._topics = {key: it for key, it in self._topics.items() if len(it)}
-            if not self._topics:
-                self._running = None
-            return list(self._topics.values())
+        self._topics = {key: it for key, it in self._topics.items() if len(it)}
+        if not self._topics:
+            self._running = None
+        return list(self._topics.values())
 
     async def _run(self) -> None:
         meter, has_ended = _Meter(), threading.Event()
@@ -160,10 +157,17 @@ class Poller[T: Topic]:
                 topic.end(defect)
             return 0.0
         self._is_failing = False
-        with self._lock:
-            self._progressed_at = time.monotonic()
-            self._set_outage(False)
+        self._note_progress()
         return pause
+
+    @exclusive
+    def _note_progress(self) -> None:
+        self._progressed_at = time.monotonic()
+        self._set_outage(False)
+
+    @exclusive
+    def _note_stall(self, since: float) -> None:
+        self._set_outage(self._progressed_at == since)
 
     async def _watch(self, has_ended: threading.Event) -> None:
         """Apart from the looks, since one can wait on a silent connection for minutes."""
@@ -175,8 +179,7 @@ class Poller[T: Topic]:
                 continue
             keeps_failing = self._is_failing and stalled_seconds > _STALL_SECONDS + _PROBE_SECONDS
             if keeps_failing or not await self._is_reachable():
-                with self._lock:
-                    self._set_outage(self._progressed_at == progressed_at)
+                self._note_stall(progressed_at)
 
     async def _is_reachable(self) -> bool:
         try:

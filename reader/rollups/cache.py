@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from truetally.core.lifecycle import FallbackReason
+from truetally.core.locks import exclusive
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Gate
 from truetally.reader.rollups.tails import Tail
@@ -49,7 +50,7 @@ class RollupCache:
         self._answers: LRUCache[tuple[str, bytes], CachedAnswer] = LRUCache(
             max_bytes, lambda it: it.size
         )
-        self._answers_lock = threading.Lock()
+        self.lock = threading.RLock()
 
     def rollups_of(self, collection: str) -> list[Rollup]:
         return self._lists.get(collection, [])
@@ -66,13 +67,13 @@ class RollupCache:
         found = self._builds.get(rollup.id)
         return found or self._builds.setdefault(rollup.id, CachedBuild(self._memory.gate()))
 
+    @exclusive
     def recall(self, tail: Tail, pipeline: bytes) -> bytes | FallbackReason | None:
-        with self._answers_lock:
-            answer = self._answers.get((tail.rollup.id, pipeline))
+        answer = self._answers.get((tail.rollup.id, pipeline))
         return answer.outcome if answer and answer.version is tail.version else None
 
+    @exclusive
     def remember(self, tail: Tail, pipeline: bytes, outcome: bytes | FallbackReason) -> None:
         size = len(outcome) + len(pipeline) + _ANSWER_OVERHEAD_BYTES
         if size <= self._answers.maxsize:
-            with self._answers_lock:
-                self._answers[tail.rollup.id, pipeline] = CachedAnswer(tail.version, outcome, size)
+            self._answers[tail.rollup.id, pipeline] = CachedAnswer(tail.version, outcome, size)

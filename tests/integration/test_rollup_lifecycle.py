@@ -384,3 +384,19 @@ async def test_the_async_reader_gives_the_same(shop, server_uri):
         assert await reader.count_documents("orders", {"shop": 1}) == shop.orders.count_documents(
             {"shop": 1}
         )
+
+
+def test_an_audit_passes_a_ranked_row_whose_set_grew_and_shrank_but_not_a_wrong_rank(
+    shop, monkeypatch
+):
+    monkeypatch.setattr("truetally.rollup.rows.PAGE_WEIGHT", 600)
+    group = {"_id": "$shop", "n": {"$sum": 1}, "users": {"$addToSet": "$_id"}}
+    shop.orders.delete_many({})
+    shop.orders.insert_many({"_id": n, "shop": n % 2} for n in range(40))
+    shop.create([{"$group": group}, {"$sort": {"n": -1}}, {"$limit": 1}])
+    shop.orders.delete_many({"_id": {"$gt": 2}})
+    shop.fold()
+    assert shop.rows().count_documents({"rank": "unranked"}) == 2
+    assert shop.admin.audit_rollup("r")["outcome"] == "InParity"
+    assert shop.rows().update_one({"rank": 2.0}, {"$set": {"rank": 0.0}}).modified_count
+    assert shop.admin.audit_rollup("r")["outcome"] == "Repaired"
