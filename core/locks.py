@@ -1,11 +1,13 @@
-"""A lock that a signal handler's exception cannot leave held.
+"""Locks that a signal handler's exception cannot leave held.
 
 In Python 3.14, a handler can run after `with` has taken a lock and before its block has begun.
 """
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
+from queue import Empty, SimpleQueue
 from typing import Concatenate, Protocol
 
 
@@ -32,3 +34,24 @@ def exclusive[S: Guarded, **P, T](
                 pass
 
     return run
+
+
+class Flag:
+    """A `threading.Event`, without the lock that it takes by `with`."""
+
+    def __init__(self) -> None:
+        self._tokens: SimpleQueue[None] = SimpleQueue()
+
+    def set(self) -> None:
+        if self._tokens.empty():
+            self._tokens.put(None)
+
+    def clear(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._tokens.get_nowait()
+
+    def wait(self, timeout: float | None) -> None:
+        with suppress(Empty):
+            self._tokens.get(timeout=timeout)
+            self.set()

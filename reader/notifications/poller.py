@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from weakref import WeakSet
 
 import pymongo
-from prometheus_client import Gauge
 from pymongo.errors import PyMongoError
 
 from truetally.core.errors import StatisticsSubscriberCapacityExceeded, TruetallyError
@@ -15,6 +14,7 @@ from truetally.core.locks import exclusive
 from truetally.core.times import ClusterTime
 from truetally.mongo.driver import Background, GateAbandoned, finish
 from truetally.reader.notifications.subscription import Listener, Subscription
+from truetally.store.meters import Gauge
 from truetally.store.store import DatabaseStore
 
 log = logging.getLogger("truetally.reader")

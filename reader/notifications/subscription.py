@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, Protocol, Self
 
 from truetally.core.errors import InvalidConfiguration, InvalidSelection, StatisticsUnavailable
+from truetally.core.locks import Flag
 from truetally.core.times import ClusterTime, format_time, parse_time
 from truetally.mongo.driver import Driver, run_sync
 from truetally.reader.notifications.changes import GLOBAL, PROJECT, ROLLUP, Changes, coalesce
@@ -73,7 +73,7 @@ class Subscription:
         self.revision = format_time(started_at if last_id is None else last_id)
         self._pending: Changes = {}
         self._is_out = self._was_told_of_outage = False
-        self._woken = threading.Event() if driver.blocking else asyncio.Event()
+        self._woken = Flag() if driver.blocking else asyncio.Event()
         self._failure: Exception | None = None
         self._pid = os.getpid()
         self.is_closed = False
@@ -137,7 +137,7 @@ class Subscription:
         self.end()
 
     async def _sleep(self, seconds: float | None) -> None:
-        if isinstance(self._woken, threading.Event):
+        if isinstance(self._woken, Flag):
             self._woken.wait(seconds)
             return
         with suppress(TimeoutError):
