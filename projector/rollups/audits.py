@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -94,10 +94,12 @@ class Content(NamedTuple):
     row_id: Any
     entries: Counter[bytes]
     rank: object
+    has_pages: bool
 
     def agrees_with(self, other: Content) -> bool:
         # A row that once needed pages keeps them, and has no rank. That costs time and no more.
-        ranks = {repr(it.rank) for it in (self, other) if it.rank != UNRANKED}
+        ranked = [it for it in (self, other) if not (it.has_pages and it.rank == UNRANKED)]
+        ranks = {repr(it.rank) for it in ranked}
         return self[:2] == other[:2] and len(ranks) <= 1
 
 
@@ -112,10 +114,10 @@ async def _contents(
             if row:
                 yield row
             # A row sorts before its pages.
-            rank = page.get("rank")
-            row = Content(
-                row_id, Counter(), rank if isinstance(rank, float) or rank == UNRANKED else None
-            )
+            rank, state = page.get("rank"), page.get("state")
+            rank = rank if isinstance(rank, float | str) else None
+            has_pages = isinstance(state, Mapping) and bool(state.get("pages"))
+            row = Content(row_id, Counter(), rank, has_pages)
         place = bson.encode({name: page.get(name) for name in ("grouping", "slot", "of", "time")})
         entries = page.get("entries")
         for entry in entries if isinstance(entries, list) and entries else [None]:

@@ -398,5 +398,6 @@ def test_an_audit_passes_a_ranked_row_whose_set_grew_and_shrank_but_not_a_wrong_
     shop.fold()
     assert shop.rows().count_documents({"rank": "unranked"}) == 2
     assert shop.admin.audit_rollup("r")["outcome"] == "InParity"
-    assert shop.rows().update_one({"rank": 2.0}, {"$set": {"rank": 0.0}}).modified_count
-    assert shop.admin.audit_rollup("r")["outcome"] == "Repaired"
+    for wrong in (0.0, "unranked"):
+        assert shop.rows().update_one({"rank": 2.0}, {"$set": {"rank": wrong}}).modified_count
+        assert shop.admin.audit_rollup("r")["outcome"] == "Repaired"
