@@ -1,5 +1,7 @@
 """Every limit and interval, in one model. Each can be set as TRUETALLY_<NAME>."""
 
+import os
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -70,3 +72,14 @@ class Config(BaseSettings):
     # Sidecar
     max_body_bytes: PositiveInt = 128 * KIB
     max_subscribers: PositiveInt = 10_000
+
+
+def default_config() -> Config:
+    """`Config()`, which takes a millisecond, made once for each state of the environment."""
+    names = [name for name in os.environ if name.upper().startswith("TRUETALLY_")]
+    return _config_for(tuple((name, os.environ.get(name)) for name in names))
+
+
+@lru_cache(maxsize=1)
+def _config_for(_variables: object) -> Config:
+    return Config()

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from bson import ObjectId
 
+from truetally.core.catalogue import Catalogue
 from truetally.core.classifier import Image
 from truetally.core.samples import Sample, agrees, new_samples
 from truetally.core.times import ClusterTime
@@ -24,19 +25,27 @@ WITHOUT_SAMPLES = {"samples": {"$exists": False}}
 
 
 @dataclass
-class _Memory:
-    # By family, the mark last checked and whether this process agreed.
-    verdicts: dict[str, tuple[object, bool]] = field(default_factory=dict)
-    # The lease holder's last sight of them, which spares most folds a read.
+class _LastSeen:
+    """The lease holder's last sight of them, which spares most folds a read."""
+
     samples: dict[str, list[Sample]] = field(default_factory=dict)
     build_ids: Mapping[str, object] = field(default_factory=dict)
 
 
-_MEMORIES: WeakKeyDictionary[Store, _Memory] = WeakKeyDictionary()
+# By family, the mark last checked and whether this process agreed.
+type _Verdicts = dict[str, tuple[object, bool]]
+
+_LAST_SEEN: WeakKeyDictionary[Store, _LastSeen] = WeakKeyDictionary()
+# No two sets of samples have the same mark, so all readers of a catalogue can share verdicts.
+_VERDICTS: WeakKeyDictionary[Catalogue, dict[str, _Verdicts]] = WeakKeyDictionary()
 
 
-def _memory(store: Store) -> _Memory:
-    return _MEMORIES.get(store) or _MEMORIES.setdefault(store, _Memory())
+def _last_seen(store: Store) -> _LastSeen:
+    return _LAST_SEEN.get(store) or _LAST_SEEN.setdefault(store, _LastSeen())
+
+
+def _verdicts(store: Store) -> _Verdicts:
+    return _VERDICTS.setdefault(store.catalogue, {}).setdefault(store.control.full_name, {})
 
 
 def current_marks(marks: Document | None, build_ids: Mapping[str, object]) -> dict[str, object]:
@@ -46,13 +55,13 @@ def current_marks(marks: Document | None, build_ids: Mapping[str, object]) -> di
 
 
 def known_to_differ(store: Store, marks: Mapping[str, object]) -> set[str]:
-    verdicts = _memory(store).verdicts
+    verdicts = _verdicts(store)
     return {name for name, mark in marks.items() if verdicts.get(name) == (mark, False)}
 
 
 async def any_differs(store: Store, marks: Mapping[str, object], at: ClusterTime) -> bool:
     """Whether this process classifies a sample of these families otherwise than their rows did."""
-    verdicts = _memory(store).verdicts
+    verdicts = _verdicts(store)
     known = {name: verdicts.get(name, (None, True)) for name in marks}
     if unchecked := [name for name, (mark, _) in known.items() if mark != marks[name]]:
         found = await read_at(store.control, [{"$match": _of(unchecked)}], at)
@@ -78,7 +87,7 @@ async def add_samples(
 
     A claim passes the `build`, since it may be the first of a new one.
     """
-    catalogue, seen = store.catalogue, _memory(store)
+    catalogue, seen = store.catalogue, _last_seen(store)
     is_seen = build is None or build.ids == seen.build_ids
     if is_seen and not any(
         new_samples(catalogue, name, seen.samples.get(name, ()), images)
@@ -103,7 +112,7 @@ async def _read(
     names, build_ids = store.catalogue.definitions, (await read_build(store, session)).ids
     found = await listed(store.control.find(_of(names), session=session))
     current = _parsed(it for it in found if it["build"] == build_ids.get(it["family"]))
-    seen, samples = _memory(store), {name: current.get(name, []) for name in names}
+    seen, samples = _last_seen(store), {name: current.get(name, []) for name in names}
     seen.samples, seen.build_ids = samples, build_ids
     return samples, build_ids
 

@@ -20,7 +20,7 @@ from truetally.mongo.topology import Topology, detect
 from truetally.mongo.transactions import Transactions
 from truetally.source.stages import check_stages
 from truetally.store import metrics
-from truetally.store.config import Config
+from truetally.store.config import Config, default_config
 
 # The lease and the position. No catalogue's prefix can hold a dot, so the name is free.
 PROJECTOR = "truetally.projector"
@@ -40,7 +40,7 @@ class DatabaseStore:
             client = "MongoClient" if blocking else "AsyncMongoClient"
             raise InvalidConfiguration(f"Pass a database of a PyMongo {client}, as in client.shop.")
         refuse_auto_encryption(database.client)
-        self.config = config or Config()
+        self.config = config or default_config()
         self.driver = Driver(blocking)
         self.caller_codec = database.codec_options
         retry_seconds = self.config.transaction_retry_seconds

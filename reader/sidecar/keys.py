@@ -74,12 +74,12 @@ def _pem_key(pem: str) -> Key:
         material = load_pem_public_key(pem.encode())
     except ValueError, UnsupportedAlgorithm:
         material = None
-    if not _algorithms(material):
+    if not (key := _public_key(material)):
         raise InvalidConfiguration(
             "TRUETALLY_JWT_PUBLIC_KEY cannot be used. Give the PEM text (BEGIN PUBLIC KEY) of an "
             f"RSA key of {MIN_RSA_BITS} bits or more, or of a P-256, P-384, P-521 or Ed25519 key."
         )
-    return _public_key(material)
+    return key
 
 
 def _public_key(material: Any) -> Key:

@@ -198,3 +198,15 @@ def test_a_dark_launch_compares_what_it_does_not_serve(world, switch):
     world.admin.set_switch("write", False)
     assert world.check(consumer="page").fallback_reason.endswith("SwitchOff")
     assert tools.metric("shadow_comparisons_total", result="match") == matches + 1
+
+
+def test_a_second_reader_of_a_catalogue_reuses_the_verdict_on_its_samples(shop, monkeypatch):
+    shop.deploy(limit=10)
+    shop.order(20, 30)
+    shop.admin.enable("a")
+    for limit, answer in [(10, (None, {"True": 2})), (100, ("Incompatible", {"False": 2}))]:
+        shop.deploy(limit)
+        assert shop.ask() == answer
+        with Reader(*shop.parts) as shop.reader, monkeypatch.context() as patch:
+            patch.setattr("truetally.store.samples.agrees", None)
+            assert shop.ask() == answer
