@@ -44,6 +44,13 @@ def edit(world, **fields):
     world.projects.update_one({"_id": "p1"}, {"$set": fields})
 
 
+def timed_edit(world, update):
+    """Returns its revision."""
+    with world.projects.database.client.start_session() as session:
+        world.projects.update_one({"_id": "p1"}, update, session=session)
+        return f"{session.operation_time.time:010}.{session.operation_time.inc:010}"
+
+
 def as_of(world):
     return world.reader.query("p1", SCREENING, caller=SYSTEM).as_of
 
@@ -99,11 +106,12 @@ def test_a_member_hears_only_of_what_they_may_read_and_nothing_once_removed(worl
     assert "membership-screening" in audible
     assert {"project-screening", "derived-summary"} <= names(heard(owner)) - audible
     world.raw_vote("p1-1")
-    world.projects.update_one({"_id": "p1"}, {"$pull": {"members": {"id": "m2"}}})
-    heard_until(owner, lambda it: it.scope == "project")
+    removed = timed_edit(world, {"$pull": {"members": {"id": "m2"}}})
+    # A reader that fell behind also says "project", so only the revision tells them apart.
+    heard_until(owner, lambda it: it.scope == "project" and it.revision >= removed)
     assert list(member) == []
-    edit(world, deleted_at=datetime.now(UTC))
-    assert list(owner) == []
+    deleted = timed_edit(world, {"$set": {"deleted_at": datetime.now(UTC)}})
+    assert [it for it in owner if it.revision >= deleted] == []
 
 
 def test_a_reconnect_loses_nothing_even_inside_one_revision_or_after_a_kill(world):
