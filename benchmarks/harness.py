@@ -123,10 +123,11 @@ def alternate(
     rounds: int,
     repeats: Mapping[str, int] = {},
     before: Callable[[], object] | None = None,
+    is_warm: bool = False,
 ) -> dict[str, float]:
-    """Median milliseconds. The actions take turns, after one untimed turn each."""
+    """Median milliseconds. The actions take turns, after one untimed turn each unless warm."""
     samples: dict[str, list[float]] = {name: [] for name in actions}
-    for action in actions.values():
+    for action in () if is_warm else actions.values():
         action()
     for _ in range(rounds):
         for name, action in actions.items():

@@ -177,7 +177,8 @@ def _reads(bench: Bench, database: Database[Any], reader: Reader) -> Iterator[Re
             "live": lambda: list(orders.aggregate(make())),
         }
         rounds = _rounds(database, 5)
-        times = alternate(actions, rounds=rounds, repeats={"ours": 35 // rounds}, **options)
+        # The check has just run both.
+        times = alternate(actions, rounds, {"ours": 35 // rounds}, is_warm=True, **options)
         return Result(work, times["ours"], "ms", LIVE, times["live"], target=target)
 
     month, year = by_day(instant(30), 30), by_day(instant(360), 360)
